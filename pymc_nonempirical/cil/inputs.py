@@ -1,0 +1,84 @@
+"""Checks on data, simulations and settings."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+# A field is flat when it strays from its mean by less than this.
+FLAT = 1e-3
+# The most distances that are ever held at once: 2 GB.
+MAX_DISTANCES = 250_000_000
+
+
+class UnusableSamplesError(ValueError):
+    """Samples are flat or not finite: an error in data, zero likelihood in a simulation."""
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    """Return a setting that must be a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def checked_positive(name: str, value: float) -> float:
+    """Return a setting that must be a positive, finite number."""
+    if not 0 < value < np.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def checked_observations(observed: ArrayLike) -> np.ndarray:
+    """Copy the data into a finite float array with the samples along its first axis."""
+    try:
+        samples = np.array(np.ma.asarray(observed, dtype=float).filled(np.nan), order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            "observed must be a numeric array with samples of one shape along its first axis. "
+            "It cannot be symbolic or pm.Data, because the likelihood is built from it once."
+        ) from error
+    if samples.ndim == 0 or samples.size == 0:
+        raise ValueError(
+            f"observed has shape {samples.shape}, so it holds no samples along a first axis."
+        )
+    bad = np.flatnonzero(~np.isfinite(samples).reshape(len(samples), -1).all(axis=1))
+    if len(bad):
+        raise ValueError(
+            f"observed has NaN, infinite or masked values in {len(bad)} of its {len(samples)} "
+            f"samples, first in observed[{bad[0]}]. Remove those samples or fill the gaps."
+        )
+    return samples
+
+
+def checked_shape(samples: ArrayLike, size: int, observed: np.ndarray) -> np.ndarray:
+    """Return a simulation as a float array, if it holds `size` samples like the observed ones."""
+    expected = (size, *observed.shape[1:])
+    try:
+        array = np.asarray(samples, dtype=float, order="C")
+        found = f"shape {array.shape}"
+    except (TypeError, ValueError):
+        array, found = np.empty(0), "a ragged or non-numeric value"
+    if array.shape != expected:
+        raise ValueError(
+            f"Expected simulated samples of shape {expected}, but got {found}. "
+            f"simulate(rng, *params, size) must return size={size} samples along the first axis, "
+            f"as observed, of shape {observed.shape}, holds them. "
+            "Give a single snapshot as observed=snapshot[None]."
+        )
+    return array
+
+
+def field_amplitudes(fields: np.ndarray) -> np.ndarray:
+    """Return how far each field, on the last two axes, strays from its mean."""
+    mean = fields.mean(axis=(-2, -1))
+    return np.maximum(fields.max(axis=(-2, -1)) - mean, mean - fields.min(axis=(-2, -1)))
+
+
+def check_table_size(n_distances: int, remedy: str) -> None:
+    """Refuse to hold more distances than fit in memory."""
+    if n_distances > MAX_DISTANCES:
+        raise ValueError(
+            f"This needs {n_distances:,} distances at once; the limit is {MAX_DISTANCES:,}. {remedy}"
+        )
