@@ -1,0 +1,5 @@
+"""Ordinary differential equations, solved inside the sampler's compiled code."""
+
+from pymc_nonempirical.ode.initial_value import solve, steady_state
+
+__all__ = ["solve", "steady_state"]

@@ -1,0 +1,141 @@
+"""Turn a right-hand side into a C function ``f(slope, t, y, context)``.
+
+The context holds the number of states, the number of parameters, and then the parameters.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from numba import carray, from_dtype, njit, types
+from numba.extending import intrinsic
+from pytensor.compile.aliasing import add_supervisor_to_fgraph
+from pytensor.compile.io import In
+from pytensor.compile.mode import NUMBA
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.numba.dispatch.basic import (
+    numba_funcify_and_cache_key,
+    numba_funcify_ensure_cache,
+    numba_njit,
+)
+
+from pymc_nonempirical.ode import native
+from pymc_nonempirical.ode.compiled_op import cache_key
+from pymc_nonempirical.ode.native import DOUBLES
+from pymc_nonempirical.ode.tape import Compute, Load, Tape
+
+SIGNATURE = types.void(DOUBLES, types.float64, DOUBLES, DOUBLES)
+HEADER = 2
+
+_INSTRUCTIONS = {ps.Add: "fadd", ps.Sub: "fsub", ps.Mul: "fmul", ps.TrueDiv: "fdiv"}
+
+
+def lower(program: Any) -> tuple[Callable[[], int], str | None]:
+    """Return a function that gives the C function's address within numba, and a cache key."""
+    evaluate, key = _from_tape(program) if isinstance(program, Tape) else _from_graph(program)
+
+    @njit(no_cpython_wrapper=True)
+    def right_hand_side(slope: Any, t: float, y: Any, context: Any) -> None:
+        # An exception cannot cross the solver's C frames.
+        try:
+            evaluate(slope, t, y, context)
+        except Exception:
+            for i in range(int(context[0])):
+                slope[i] = np.nan
+
+    address = native.address_of(right_hand_side, SIGNATURE)
+    return address, cache_key(key, native, sys.modules[__name__])
+
+
+def _from_graph(frozen: Any) -> tuple[Callable, str | None]:
+    graph: FunctionGraph = frozen.unfreeze()
+    add_supervisor_to_fgraph(graph, [In(variable) for variable in graph.inputs])
+    NUMBA.optimizer.rewrite(graph)
+    function, key = numba_funcify_ensure_cache(graph, squeeze_output=True)
+
+    @numba_njit
+    def evaluate(slope: Any, t: float, y: Any, context: Any) -> None:
+        size = int(context[0])
+        parameters = carray(context, HEADER + int(context[1]))[HEADER:]
+        result = function(np.asarray(t), carray(y, size), parameters)
+        for i in range(size):
+            slope[i] = result[i] if result.size == size else np.nan
+
+    return evaluate, key
+
+
+def _from_tape(tape: Tape) -> tuple[Callable, str | None]:
+    # Writing LLVM directly skips numba's type inference, which takes seconds on a long tape.
+    @intrinsic
+    def run_tape(typing_context: Any, slope: Any, t: Any, y: Any, context: Any) -> tuple:
+        return SIGNATURE, lambda target, builder, _, values: _emit(tape, target, builder, *values)
+
+    @numba_njit
+    def evaluate(slope: Any, t: float, y: Any, context: Any) -> None:
+        run_tape(slope, t, y, context)
+
+    described = [
+        cache_key(step.registers, step.dtypes, _scalar_key(step))
+        if isinstance(step, Compute)
+        else step
+        for step in tape.instructions
+    ]
+    return evaluate, cache_key(tape.outputs, *described)
+
+
+def _emit(tape: Tape, target: Any, builder: Any, slope: Any, t: Any, y: Any, context: Any) -> Any:
+    element = lambda array, i: builder.gep(array, [target.get_constant(types.intp, i)])
+    registers: list = []
+    for step in tape.instructions:
+        match step:
+            case Load(0, _):
+                value = t
+            case Load(1, i):
+                value = builder.load(element(y, i))
+            case Load(_, i):
+                value = builder.load(element(context, HEADER + i))
+            case Compute():
+                value = _emit_call(step, [registers[i] for i in step.registers], target, builder)
+            case _:
+                value = target.get_constant(types.float64, step)
+        registers.append(value)
+    for i, register in enumerate(tape.outputs):
+        builder.store(registers[register], element(slope, i))
+    return target.get_dummy_value()
+
+
+def _emit_call(step: Compute, operands: list, target: Any, builder: Any) -> Any:
+    """Registers are all float64, so other dtypes are cast on the way in and out."""
+    if name := _instruction(step):
+        return reduce(lambda a, b: getattr(builder, name)(a, b, flags=["contract"]), operands)
+    function = types.Dispatcher(_scalar_function(step.op, step.dtypes)[0])
+    dtypes = [from_dtype(np.dtype(dtype)) for dtype in step.dtypes]
+    cast = [
+        target.cast(builder, operand, types.float64, dtype)
+        for operand, dtype in zip(operands, dtypes, strict=True)
+    ]
+    packed = types.Tuple(dtypes)
+    signature = function.get_call_type(target.typing_context, [packed], {})
+    result = target.get_function(function, signature)(
+        builder, [target.make_tuple(builder, packed, cast)]
+    )
+    return target.cast(builder, result, signature.return_type, types.float64)
+
+
+def _instruction(step: Compute) -> str | None:
+    """Name the LLVM instruction for plain arithmetic. A sum of booleans is a logical or."""
+    return None if set(step.dtypes) == {"bool"} else _INSTRUCTIONS.get(type(step.op))
+
+
+def _scalar_key(step: Compute) -> str | None:
+    return _instruction(step) or _scalar_function(step.op, step.dtypes)[1]
+
+
+@cache
+def _scalar_function(op: Any, dtypes: tuple[str, ...]) -> tuple[Callable, str | None]:
+    node = op.make_node(*(ps.get_scalar_type(dtype)() for dtype in dtypes))
+    function, key = numba_funcify_and_cache_key(op, node=node)
+    return numba_njit(lambda operands: function(*operands)), key
