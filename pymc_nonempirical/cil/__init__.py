@@ -4,6 +4,7 @@ from pymc_nonempirical.cil.calibration import Calibration, check_calibration
 from pymc_nonempirical.cil.distances import Euclidean, Feature, Pooled, time_derivative
 from pymc_nonempirical.cil.likelihoods import CorrelationLikelihood
 from pymc_nonempirical.cil.patterns import PatternNorms
+from pymc_nonempirical.cil.scanning import scan
 from pymc_nonempirical.cil.statistic import Statistic
 from pymc_nonempirical.cil.synthetic import MixedModeLikelihood, SyntheticLikelihood
 from pymc_nonempirical.cil.terms import CIL, SCIL, likelihood_of
@@ -22,5 +23,6 @@ __all__ = [
     "SyntheticLikelihood",
     "check_calibration",
     "likelihood_of",
+    "scan",
     "time_derivative",
 ]

@@ -69,7 +69,7 @@ class Calibration:
         grid = np.linspace(0, end, 400)[1:]
         sizes, counts = np.unique(self.sizes, return_counts=True)
         density = chi2.pdf(grid[:, None], sizes) @ counts / counts.sum()
-        ax.hist(self.costs, 30, (0, end), density=True, alpha=0.6, label="fresh simulations")
+        ax.hist(self.costs, 30, range=(0, end), density=True, alpha=0.6, label="fresh simulations")
         ax.plot(grid, density, color="black", label=f"chi-squared, M = {self.sizes.mean():.3g}")
         ax.set(xlabel="cost f", ylabel="density", title=f"mean f/M = {self.ratio:.2f}")
         ax.legend(frameon=False)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from pymc_nonempirical.cil.kernels import one_blas_thread
+
 # Rounding alone leaves eigenvalues of a singular correlation matrix near 1e-15.
 _SINGULAR = 1e-11
 
@@ -23,10 +25,11 @@ class Gaussian:
             )
         self.mean = vectors.mean(axis=0)
         centred = vectors - self.mean
-        self.covariance = centred.T @ centred / ((count - 1) * averaged)
         varies = np.ptp(vectors, axis=0) > 0
-        scale = np.where(varies, np.sqrt(np.diag(self.covariance)), np.inf)
-        variances, axes = np.linalg.eigh(self.covariance / np.outer(scale, scale))
+        with one_blas_thread():
+            self.covariance = centred.T @ centred / ((count - 1) * averaged)
+            scale = np.where(varies, np.sqrt(np.diag(self.covariance)), np.inf)
+            variances, axes = np.linalg.eigh(self.covariance / np.outer(scale, scale))
         if variances[0] < _SINGULAR:
             raise SingularCovarianceError(
                 f"The covariance of {count} eCDF vectors of length {self.size} is singular (rank "

@@ -80,5 +80,5 @@ def check_table_size(n_distances: int, remedy: str) -> None:
     """Refuse to hold more distances than fit in memory."""
     if n_distances > MAX_DISTANCES:
         raise ValueError(
-            f"This needs {n_distances:,} distances at once; the limit is {MAX_DISTANCES:,}. {remedy}"
+            f"{n_distances:,} distances at once are over the limit of {MAX_DISTANCES:,}. {remedy}"
         )

@@ -1,7 +1,11 @@
 """Compiled loops over pairs of samples."""
 
+from contextlib import AbstractContextManager
+from functools import cache
+
 import numba
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 _compiled = numba.njit(cache=True, nogil=True)
 # Sums and maxima over pixels vectorise only if they may be reordered.
@@ -12,9 +16,20 @@ _finite = numba.njit(cache=True, nogil=True, fastmath=True)
 _CANCELLATION = 1e-5
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Keep a product on this thread: BLAS's others would spin through the next simulation."""
+    return _blas().limit(limits=1)
+
+
 def euclidean_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Map arrays of shape (sample, field, entry) to distances of shape (field, a, b)."""
-    products = np.matmul(a.transpose(1, 0, 2), b.transpose(1, 2, 0))
+    with one_blas_thread():
+        products = np.matmul(a.transpose(1, 0, 2), b.transpose(1, 2, 0))
     return _distances_from_products(products, a, b)
 
 

@@ -20,6 +20,11 @@ class Score(NamedTuple):
     size: int
     log_determinant: float = 0.0
 
+    @property
+    def log_likelihood(self) -> float:
+        """The Gaussian log-density, up to a constant."""
+        return -(self.cost + self.log_determinant) / 2
+
 
 FAILED = Score(np.inf, 0)
 
@@ -64,8 +69,7 @@ class NoisyLikelihood(ABC):
 
     def log_likelihood(self, rng: np.random.Generator, *params: Any) -> float:
         """Return -f/2, averaged over `repeats` on the scale of the likelihood."""
-        scores = [self.score(rng, *params) for _ in range(self.repeats)]
-        logs = [-(score.cost + score.log_determinant) / 2 for score in scores]
+        logs = [self.score(rng, *params).log_likelihood for _ in range(self.repeats)]
         if self.repeats == 1:
             return logs[0]
         return float(np.logaddexp.reduce(logs) - np.log(self.repeats))

@@ -102,7 +102,7 @@ class PatternNorms(Distance):
         spacing = self._spacing(a.shape[3:])
         weights = np.sqrt(np.outer(*(_trapezoid(n, spacing) for n in a.shape[3:]))).ravel()
         first, second = (side.reshape(len(side), -1, len(weights)) for side in (a, b))
-        distances = {}
+        distances: dict[str, np.ndarray] = {}
         if names := _SQUARE_NORMS.keys() & self._names:
             parts = kernels.euclidean_distances(first * weights, second * weights).reshape(shape)
             distances |= {name: _SQUARE_NORMS[name](parts) for name in names}

@@ -63,9 +63,10 @@ class RadiusRule:
 
 
 def _checked_radii(radii: Any) -> list[np.ndarray]:
-    if not np.iterable(radii) or not len(radii):
+    entries = list(radii) if np.iterable(radii) else []
+    if not entries:
         raise ValueError(f"radii must be a list of numbers, not {radii!r}; n_radii sets a count.")
-    lists = [np.array(each, dtype=float) for each in (radii if np.ndim(radii[0]) else [radii])]
+    lists = [np.array(each, dtype=float) for each in (entries if np.ndim(entries[0]) else [radii])]
     for each in lists:
         if each.ndim != 1 or not (np.isfinite(each).all() and (np.diff(each, prepend=0) > 0).all()):
             raise ValueError(f"radii must be positive, finite and increasing, not {each}.")

@@ -31,7 +31,6 @@ type Scorer = Callable[[Prepared], Score]
 
 # A calibration check scores this many simulated data sets against each pool.
 _DRAWS_PER_POOL = 20
-SATURATED = 0.0
 
 
 class _PoolLikelihood(NoisyLikelihood):
@@ -68,15 +67,23 @@ class _PoolLikelihood(NoisyLikelihood):
     def _score(self, rng: np.random.Generator, params: tuple) -> Score:
         return self._train(rng, self._draw(rng, params, self.pool_size))(self.comparison.data)
 
+    def scorer(self, rng: np.random.Generator, *params: Any) -> Callable[[ArrayLike], Score]:
+        """Simulate one pool, and return a function that scores any data shaped as `observed`."""
+        try:
+            score = self._train(rng, self._draw(rng, params, self.pool_size))
+        except UnusableSamplesError:
+            return lambda samples: FAILED
+        return lambda samples: score(self.comparison.prepare(samples, self._n_observed))
+
     def null_scores(self, rng: np.random.Generator, params: tuple, draws: int) -> list[Score]:
         scores: list[Score] = []
-        for start in range(0, draws, _DRAWS_PER_POOL):
-            count = min(_DRAWS_PER_POOL, draws - start)
+        for draw in range(draws):
+            if draw % _DRAWS_PER_POOL == 0:
+                score = self.scorer(rng, *params)
             try:
-                scorer = self._train(rng, self._draw(rng, params, self.pool_size))
-                scores += [scorer(self._draw(rng, params, self._n_observed)) for _ in range(count)]
+                scores.append(score(self._run(rng, params, self._n_observed)))
             except UnusableSamplesError:
-                scores += [FAILED] * count
+                scores.append(FAILED)
         return scores
 
 
@@ -93,6 +100,9 @@ class SyntheticLikelihood(_PoolLikelihood):
         Samples simulated for each evaluation.
     distance, radii, n_radii
         As for `Statistic`. Radii are placed among the distances within each pool.
+    saturation : float, default 0.1
+        Drop a radius if the eCDF there is 0 or 1 in more than this share of the training vectors.
+        The published method has 0, which for a single snapshot can leave few radii or none.
     resamples : int, default 1000
         Training vectors drawn from each pool.
     log_determinant : bool, default False
@@ -115,6 +125,7 @@ class SyntheticLikelihood(_PoolLikelihood):
         distance: DistanceLike | Sequence[DistanceLike] = "euclidean",
         radii: RadiiLike = "quantile",
         n_radii: int | Sequence[int] | None = None,
+        saturation: float = 0.1,
         resamples: int = 1000,
         log_determinant: bool = False,
         pilot: Sequence[Any] | None = None,
@@ -125,7 +136,9 @@ class SyntheticLikelihood(_PoolLikelihood):
         rule = RadiusRule(radii, n_radii, comparison.count)
         super().__init__(simulate, comparison, rule, pool_size, repeats)
         self.resamples = checked_count("resamples", resamples, rule.total + 1)
-        self.log_determinant = log_determinant
+        if not 0 <= saturation < 1:
+            raise ValueError(f"saturation must be at least 0 and below 1, not {saturation!r}.")
+        self.saturation, self.log_determinant = saturation, log_determinant
         self._frozen: list[np.ndarray] | None = None
         if pilot is not None:
             self._frozen = self._pilot_radii(np.random.default_rng(random_seed), pilot)
@@ -155,7 +168,7 @@ class SyntheticLikelihood(_PoolLikelihood):
             halves = np.array_split(np.arange(self.pool_size), 2)
             radii = self._rule.place([table.values(*halves) for table in tables])
             radii, vectors = prune(
-                radii, resampled_vectors(tables, radii, stand_ins, others), SATURATED
+                radii, resampled_vectors(tables, radii, stand_ins, others), self.saturation
             )
             return radii, Gaussian(vectors)
         try:
