@@ -8,10 +8,12 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
+from numba import njit
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor.blockwise import Blockwise
 
 
 class CompiledOp(Op):
@@ -32,6 +34,12 @@ class CompiledOp(Op):
         """Return the numba function, and a key that changes whenever its code does."""
         raise NotImplementedError
 
+    def broadcast(self, *inputs: Any) -> Any:
+        """Apply the Op, looping over any leading axes beyond those of its signature."""
+        looped = Blockwise(self)
+        pairs = zip(inputs, looped.inputs_sig, strict=True)
+        return (looped if any(x.ndim > len(core) for x, core in pairs) else self)(*inputs)
+
     def perform(self, node: Apply, inputs: list, output_storage: list) -> None:
         results = _python_callable(self)(*(np.array(value, order="C") for value in inputs))
         results = results if len(output_storage) > 1 else [results]
@@ -48,6 +56,10 @@ class CompiledOp(Op):
     pushforward = pullback
 
 
+# For numba functions that only other numba functions call. Division by zero gives inf or NaN.
+kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+
+
 def cache_key(*parts: object) -> str | None:
     """Hash the source of modules and the repr of anything else; None if any part is None."""
     if any(part is None for part in parts):
@@ -62,7 +74,7 @@ _source = cache(inspect.getsource)
 @register_funcify_and_cache_key(CompiledOp)
 def _funcify(op: CompiledOp, node: Apply | None = None, **_: Any) -> tuple[Callable, str | None]:
     function, key = op.compile()
-    return function, cache_key(key, inspect.getmodule(op), type(op).__name__)
+    return function, cache_key(key, inspect.getmodule(type(op)), type(op).__name__)
 
 
 @lru_cache(maxsize=64)

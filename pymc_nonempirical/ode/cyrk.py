@@ -9,6 +9,7 @@ import numpy as np
 from numba import carray, njit, types
 
 from pymc_nonempirical.errors import import_extra
+from pymc_nonempirical.ode.compiled_op import kernel
 from pymc_nonempirical.ode.native import DOUBLES, external
 
 _api = import_extra("CyRK.nb.numba_c_api", "ode")
@@ -40,10 +41,9 @@ _free = external("cyrk_free", _api.get_free_func_ptr(), types.void(_word))
 
 _SOLVED, _FAILED, _BLEW_UP = range(3)
 _vector = types.Array(_double, 1, "A", readonly=True)
-_helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 
 
-@_helper
+@kernel
 def _largest(values: np.ndarray) -> float:
     """The largest magnitude, which is infinite if any value is NaN."""
     largest = 0.0
@@ -52,7 +52,7 @@ def _largest(values: np.ndarray) -> float:
     return largest
 
 
-@_helper
+@kernel
 def _write(target: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
     """Copy values in, and return the contiguous part that holds them."""
     for i in range(values.size):
@@ -60,7 +60,7 @@ def _write(target: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
     return target[start : start + values.size]
 
 
-@_helper
+@kernel
 def _attempt(problem: Any, method: int, max_steps: int, out: np.ndarray) -> int:
     """Solve with one method, into the flat array `out`."""
     rhs, t0, y0, times, context, rtol, atol, max_step = problem

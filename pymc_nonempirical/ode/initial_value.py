@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.lowering import lower
+from pymc_nonempirical.ode.times import check_times
 from pymc_nonempirical.ode.vector_field import as_floats, as_tensor, slope_of, trace
 
 _SOLVER = "pymc_nonempirical.ode.cyrk"
@@ -74,7 +74,7 @@ def solve(
     import_module(_SOLVER)
     field = trace(rhs if hold is None else _holding(rhs, hold), y0, args)
     times, t0 = as_tensor(times), as_tensor(t0)
-    _check_times(times, t0)
+    check_times(times, t0)
     op = Solve(field.program, *_settings(rtol, atol, max_step, max_steps, field.start))
     states = op(field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), field.parameters)
     return states if times.ndim else states[0]
@@ -176,32 +176,6 @@ def _holding(rhs: Callable, hold: Any) -> Callable:
         return slope[held].set(0.0)
 
     return held_rhs
-
-
-def _known_value(variable: TensorVariable) -> np.ndarray | None:
-    if isinstance(variable, SharedVariable):
-        return variable.get_value()
-    return variable.data if isinstance(variable, Constant) else None
-
-
-def _check_times(times: TensorVariable, t0: TensorVariable) -> None:
-    if times.ndim > 1 or t0.ndim:
-        raise ValueError("times must be a vector or a scalar, and t0 a scalar.")
-    values, start = _known_value(times), _known_value(t0)
-    if not all(np.isfinite(known).all() for known in (values, start) if known is not None):
-        raise ValueError("times and t0 must be finite. For the long run, use ode.steady_state.")
-    if values is None:
-        return
-    values = np.atleast_1d(values)
-    if len(drops := np.flatnonzero(values[1:] < values[:-1])):
-        raise ValueError(
-            f"times must be sorted, but {values[drops[0] + 1]} follows {values[drops[0]]}. "
-            "Solve at np.unique(times) and index the result."
-        )
-    if start is not None and np.any(values < start):
-        raise ValueError(
-            f"times start at {values[0]}, before t0={start}. Set t0 to the time of y0."
-        )
 
 
 def _settings(rtol: float, atol: Any, max_step: float, max_steps: int, y0: Any) -> tuple:

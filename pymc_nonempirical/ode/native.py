@@ -26,9 +26,7 @@ def address_of(function: Any, signature: Any) -> Callable[[], int]:
         def codegen(context: Any, builder: Any, *_: Any) -> Any:
             compiled = function.get_compile_result(signature)
             context.add_linking_libs([compiled.library])
-            pointer_type = context.get_function_pointer_type(
-                types.ExternalFunctionPointer(signature, id)
-            )
+            pointer_type = _pointer_type(context, signature)
             entry = cgutils.get_or_insert_function(
                 builder.module, pointer_type.pointee, compiled.fndesc.llvm_cfunc_wrapper_name
             )
@@ -45,13 +43,17 @@ def caller(signature: Any) -> Callable:
     @intrinsic
     def call(typing_context: Any, address: Any, arguments: Any) -> tuple:
         def codegen(context: Any, builder: Any, _: Any, values: list) -> Any:
-            pointer_type = context.get_function_pointer_type(
-                types.ExternalFunctionPointer(signature, id)
+            given = zip(
+                cgutils.unpack_tuple(builder, values[1]), arguments, signature.args, strict=True
             )
-            function = builder.inttoptr(values[0], pointer_type)
-            builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+            function = builder.inttoptr(values[0], _pointer_type(context, signature))
+            builder.call(function, [context.cast(builder, *argument) for argument in given])
             return context.get_dummy_value()
 
-        return types.void(types.intp, types.Tuple(signature.args)), codegen
+        return types.void(types.intp, arguments), codegen
 
     return call
+
+
+def _pointer_type(context: Any, signature: Any) -> Any:
+    return context.get_function_pointer_type(types.ExternalFunctionPointer(signature, id))

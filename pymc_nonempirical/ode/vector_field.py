@@ -50,10 +50,15 @@ def as_tensor(value: Any) -> TensorVariable:
     """Convert numbers, arrays, pandas objects, `pymc.dims` variables and lists of these."""
     if isinstance(value, XTensorVariable):
         return value.values
-    if isinstance(value, list | tuple):
-        if any(isinstance(item, Variable | list | tuple) for item in value):
-            return pt.stack([as_tensor(item) for item in value])
+    if isinstance(value, list | tuple) and _is_symbolic(value):
+        return pt.stack([as_tensor(item) for item in value])
     return pt.as_tensor(value if isinstance(value, Variable) else np.asarray(value))
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_symbolic, value))
+    return isinstance(value, Variable)
 
 
 def as_floats(value: Any) -> TensorVariable:

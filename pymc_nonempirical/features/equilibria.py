@@ -1,0 +1,160 @@
+"""Equilibria of any right-hand side, their stability, and how they shift."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical.features import newton
+from pymc_nonempirical.features.abscissa import spectral_abscissa
+from pymc_nonempirical.features.newton import find_root, jacobian_at
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
+from pymc_nonempirical.ode.lowering import lower
+from pymc_nonempirical.ode.vector_field import as_floats, as_state, slope_of, trace
+
+
+def equilibrium(
+    rhs: Callable, guess: Any, args: Sequence = (), *, tolerance: float = 1e-9
+) -> TensorVariable:
+    """Find a state at which ``rhs(0, y, *args)`` is zero, stable or not, by Newton's method.
+
+    Parameters
+    ----------
+    rhs : callable
+        As in `pymc_nonempirical.ode.solve`. For coexistence, pass the per-capita rates: the full
+        equations also have a root wherever a species is absent.
+    guess : tensor_like
+        Where to start. It decides between roots, and sets the scale of each state.
+    args : tuple
+        Further arguments of `rhs`.
+    tolerance : float
+        The largest residual accepted, relative to the terms of its equation.
+
+    Returns
+    -------
+    TensorVariable
+        The state, or NaN if no root was found. A system with a conserved total has no isolated
+        root: use `pymc_nonempirical.ode.steady_state`.
+    """
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must be between 0 and 1, but is {tolerance}.")
+    program, *inputs = _trace_with_gradient(rhs, guess, args)
+    return FindRoot(program, float(tolerance))(*inputs)
+
+
+def jacobian(rhs: Callable, state: Any, args: Sequence = ()) -> TensorVariable:
+    """Return d rhs[i] / d y[j] at `state` and time 0, by automatic differentiation."""
+    program, *inputs = _trace_with_gradient(rhs, state, args)
+    return Jacobian(program)(*inputs)
+
+
+def stability(rhs: Callable, state: Any, args: Sequence = ()) -> TensorVariable:
+    """Return the rate at which small disturbances of an equilibrium die away.
+
+    It is minus the `spectral_abscissa` of the `jacobian`, so positive means stable.
+
+    Parameters
+    ----------
+    rhs, args
+        As in `pymc_nonempirical.ode.solve`: the full equations, not per-capita rates.
+    state : tensor_like
+        An equilibrium, which is not checked.
+    """
+    return -spectral_abscissa(jacobian(rhs, state, args))
+
+
+def press_response(rhs: Callable, state: Any, press: Any, args: Sequence = ()) -> TensorVariable:
+    """Return how an equilibrium shifts, to first order, when `press` is added to `rhs` for good.
+
+    Parameters
+    ----------
+    rhs, state, args
+        As in `stability`.
+    press : tensor_like
+        The sustained change in each equation.
+    """
+    return -pt.linalg.solve(jacobian(rhs, state, args), as_floats(press), b_ndim=1)
+
+
+def _trace_with_gradient(rhs: Callable, state: Any, args: Sequence) -> tuple:
+    """Return the program that `newton` calls, the state, and the parameters."""
+    state = as_state(state)
+    [size] = state.type.shape
+
+    def slope_and_gradient(t: TensorVariable, point: TensorVariable) -> TensorVariable:
+        half = point.shape[0] // 2 if size is None else size
+        y, weights = (pt.specify_shape(part, [size]) for part in (point[:half], point[half:]))
+        slope = slope_of(rhs, t, y, args)
+        gradient = pytensor.grad(
+            None, y, known_grads={slope: weights}, disconnected_inputs="ignore"
+        )
+        return pt.concatenate([slope, gradient])
+
+    doubled = pt.tensor(dtype="float64", shape=(size and 2 * size,))
+    field = trace(slope_and_gradient, doubled, ())
+    return field.program, state, field.parameters
+
+
+class FindRoot(CompiledOp):
+    """Maps a guess and the packed parameters to a root."""
+
+    __props__ = ("program", "tolerance")
+    gufunc_signature = "(n),(p)->(n)"
+    public_name = "pne.features.equilibrium"
+    cost = 30
+
+    def __init__(self, program: Any, tolerance: float) -> None:
+        self.program, self.tolerance = program, tolerance
+
+    def __str__(self) -> str:
+        return "FindRoot"
+
+    def make_node(self, guess: TensorVariable, parameters: TensorVariable) -> Apply:
+        return Apply(self, [guess, parameters], [guess.type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return shapes[:1]
+
+    def compile(self) -> tuple[Callable, str | None]:
+        (address, key), tolerance = lower(self.program), self.tolerance
+
+        @kernel
+        def root(guess: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+            return find_root(address(), guess, parameters, tolerance)
+
+        return root, cache_key(key, newton, tolerance)
+
+
+class Jacobian(CompiledOp):
+    """Maps a state and the packed parameters to the Jacobian."""
+
+    __props__ = ("program",)
+    gufunc_signature = "(n),(p)->(n,n)"
+    public_name = "pne.features.jacobian"
+    cost = 5
+
+    def __init__(self, program: Any) -> None:
+        self.program = program
+
+    def __str__(self) -> str:
+        return "Jacobian"
+
+    def make_node(self, state: TensorVariable, parameters: TensorVariable) -> Apply:
+        matrix = pt.tensor(dtype="float64", shape=state.type.shape * 2)
+        return Apply(self, [state, parameters], [matrix])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return [(*shapes[0], *shapes[0])]
+
+    def compile(self) -> tuple[Callable, str | None]:
+        address, key = lower(self.program)
+
+        @kernel
+        def linearise(state: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+            return jacobian_at(address(), state, parameters)
+
+        return linearise, cache_key(key, newton)

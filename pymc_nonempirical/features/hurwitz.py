@@ -1,0 +1,267 @@
+"""Numba kernels for the largest real part among a matrix's eigenvalues.
+
+The fast route reduces the matrix to Hessenberg form, expands its characteristic polynomial,
+brackets the rightmost root with Routh's test and polishes it by Newton's method. Polynomials lose
+accuracy as they grow, so the answer stands only if it survives the coefficients' rounding error.
+Otherwise LAPACK computes the eigenvalues. Coefficients are stored from the highest power down.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import get_cython_function_address
+
+from pymc_nonempirical.ode.native import DOUBLES, external
+
+ACCURACY = 1e-6
+# Above this size the polynomial is seldom accurate enough to be worth expanding.
+_MAX_POLYNOMIAL_SIZE = 80
+_EPSILON = np.finfo(float).eps
+_UNDERFLOW = 1e-290
+_JITTER = 1 + 256 * _EPSILON * np.sin(np.arange(1.0, 11 * _MAX_POLYNOMIAL_SIZE) ** 2)
+
+_INTS, _TEXT = types.CPointer(types.int32), types.CPointer(types.uint8)
+_dgeev = external(
+    "dgeev",
+    get_cython_function_address("scipy.linalg.cython_lapack", "dgeev"),
+    types.void(
+        *(_TEXT, _TEXT, _INTS, DOUBLES, _INTS, DOUBLES, DOUBLES),
+        *(DOUBLES, _INTS, DOUBLES, _INTS, DOUBLES, _INTS, _INTS),
+    ),
+)
+_options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_fused = njit(fastmath={"contract"}, **_options)
+# Only for the matrix: reordering a product of tiny coefficients can make it underflow.
+_reordered = njit(fastmath={"contract", "reassoc"}, **_options)
+# Unsigned indices spare numba its test for negative ones, so that loops vectorise.
+_index = np.uintp
+
+
+@_reordered
+def _balance(a: np.ndarray) -> float:
+    """Even out rows and columns, and shrink the norm below 1, by exact powers of two.
+
+    Returns the factor by which the eigenvalues shrank.
+    """
+    size, norm = a.shape[0], 0.0
+    for _ in range(20):
+        settled, norm = True, 0.0
+        for i in range(size):
+            row, column = 0.0, 0.0
+            for j in range(size):
+                row += abs(a[i, j])
+                column += abs(a[j, i])
+            norm = max(norm, row)
+            if row and column and not 1 / 16 < row / column < 16:
+                settled = False
+                factor = math.ldexp(1.0, (math.frexp(row)[1] - math.frexp(column)[1]) // 2)
+                for j in range(size):
+                    a[i, j] /= factor
+                    a[j, i] *= factor
+        if settled:
+            break
+    scale = math.ldexp(1.0, math.frexp(norm)[1])
+    inverse = 1 / scale
+    for i in range(size):
+        for j in range(size):
+            a[i, j] *= inverse
+    return scale
+
+
+@_reordered
+def _reduce_to_hessenberg(a: np.ndarray, factors: np.ndarray) -> None:
+    """Eliminate below the subdiagonal by pivoted similarity transforms."""
+    size = a.shape[0]
+    for k in range(1, size - 1):
+        pivot = k
+        for i in range(k + 1, size):
+            if abs(a[i, k - 1]) > abs(a[pivot, k - 1]):
+                pivot = i
+        if a[pivot, k - 1] == 0:
+            continue
+        if pivot != k:
+            for j in range(size):
+                a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
+            for j in range(size):
+                a[j, k], a[j, pivot] = a[j, pivot], a[j, k]
+        for i in range(k + 1, size):
+            factor = factors[i] = a[i, k - 1] / a[k, k - 1]
+            if factor:
+                for j in range(_index(k), _index(size)):
+                    a[i, j] -= factor * a[k, j]
+        for i in range(size):
+            total = 0.0
+            for j in range(_index(k + 1), _index(size)):
+                total += a[i, j] * factors[j]
+            a[i, k] += total
+
+
+@_fused
+def _expand(h: np.ndarray, coefficients: np.ndarray, errors: np.ndarray) -> None:
+    """La Budde's recurrence over the leading blocks, with an estimate of its error.
+
+    The estimate is the change when each term is jittered by far more than rounding does. A strict
+    bound is so loose at 50 rows that it would nearly always refuse the answer.
+    """
+    size = h.shape[0]
+    # Row k holds block k's polynomial, lowest power first.
+    value, twin = np.zeros((size + 1, size + 1)), np.zeros((size + 1, size + 1))
+    value[0, 0] = twin[0, 0] = 1.0
+    for k in range(size):
+        for j in range(k + 1):
+            value[k + 1, j + 1], twin[k + 1, j + 1] = value[k, j], twin[k, j]
+        chain = 1.0
+        for m in range(k, -1, -1):
+            weight = chain * h[m, k]
+            for j in range(m + 1):
+                value[k + 1, j] -= weight * value[m, j]
+                twin[k + 1, j] -= weight * twin[m, j] * _JITTER[_index(j + 3 * m + 7 * k)]
+            chain *= h[m, m - 1] if m else 0.0
+    for j in range(size + 1):
+        exact = coefficients[size - j] = value[size, j]
+        errors[size - j] = abs(twin[size, j] - exact) + size * _EPSILON * abs(exact) + _UNDERFLOW
+
+
+@_fused
+def _shift(coefficients: np.ndarray, by: float, out: np.ndarray) -> None:
+    """The coefficients of p(x + by), by Horner's rule on polynomials."""
+    for k in range(coefficients.size):
+        previous = 0.0
+        for j in range(k):
+            previous, out[j] = out[j], out[j] + by * previous
+        out[k] = coefficients[k] + by * previous
+
+
+@_fused
+def _routh(c: np.ndarray) -> float:
+    """Routh's test, in place. Returns -1 unless every root has a negative real part.
+
+    Otherwise returns the frequency of the table's last quadratic, which nears that of a pair of
+    roots as they near the imaginary axis.
+    """
+    degree = c.size - 1
+    for k in range(degree):
+        if not c[k + 1] > 0:
+            return -1.0
+        ratio = c[k] / c[k + 1]
+        for j in range(k + 2, degree, 2):
+            c[_index(j)] -= ratio * c[_index(j + 1)]
+    return np.sqrt(c[degree] / c[degree - 2]) if degree > 1 else 0.0
+
+
+@_fused
+def _polish(coefficients: np.ndarray, errors: np.ndarray, root: complex) -> float:
+    """The real part of the root that Newton's method finds, or NaN if it is not accurate."""
+    for _ in range(8):
+        value, slope, error = 0j, 0j, 0.0
+        radius = np.sqrt(root.real**2 + root.imag**2)
+        for j in range(coefficients.size):
+            value, slope = value * root + coefficients[j], slope * root + value
+            error = error * radius + errors[j]
+        largest = max(abs(slope.real), abs(slope.imag))
+        if not 0 < largest < np.inf:
+            break
+        step = value / slope
+        root -= step
+        if abs(step.real) + abs(step.imag) + error / largest < ACCURACY * abs(root.real):
+            return root.real
+    return np.nan
+
+
+@_fused
+def _is_upper_bound(polynomial: Any, bound: float, work: np.ndarray) -> bool:
+    """Whether all roots lie left of the bound, for any coefficients within their errors.
+
+    By Kharitonov's theorem it is enough to test four corners.
+    """
+    shifted, spread, corner = work[0], work[1], work[2]
+    _shift(polynomial[0], bound, shifted)
+    _shift(polynomial[1], abs(bound), spread)
+    for phase in range(4):
+        for j in range(corner.size):
+            corner[j] = shifted[j] + (spread[j] if (j + phase) & 2 else -spread[j])
+        if _routh(corner) < 0:
+            return False
+    return True
+
+
+@_fused
+def _rightmost_root(coefficients: np.ndarray, errors: np.ndarray, work: np.ndarray) -> float:
+    """For roots within the unit circle. NaN if the answer cannot be vouched for."""
+    _shift(coefficients, 0.0, work[0])
+    frequency = _routh(work[0])
+    sign = 1.0 if frequency < 0 else -1.0
+    # Bisect the magnitude on a log scale. Below `near`, the reduction's own error could matter.
+    near, far = 2.0**-32, 1.0
+    for iteration in range(24):
+        middle = np.sqrt(near * far)
+        _shift(coefficients, sign * middle, work[0])
+        outcome = _routh(work[0])
+        frequency = outcome if outcome >= 0 else frequency
+        near, far = (near, middle) if (outcome >= 0) == (sign > 0) else (middle, far)
+        if iteration < 5 or iteration % 2 == 0:
+            continue
+        right = far if sign > 0 else -near
+        for height in (0.0, frequency):
+            found = _polish(coefficients, errors, complex(right, height))
+            inside = near * (1 - ACCURACY) <= sign * found <= far * (1 + ACCURACY)
+            bound = found + ACCURACY * abs(found)
+            if inside and _is_upper_bound((coefficients, errors), bound, work):
+                return found
+    return np.nan
+
+
+@njit(cache=True, error_model="numpy")
+def by_polynomial(matrix: np.ndarray) -> float:
+    """The fast route, for a finite matrix. NaN if it cannot vouch for its answer."""
+    size = matrix.shape[0]
+    if size > _MAX_POLYNOMIAL_SIZE:
+        return np.nan
+    a, work = np.empty((size, size)), np.empty((5, size + 1))
+    for i in range(size):
+        for j in range(size):
+            a[i, j] = matrix[i, j]
+    scale = _balance(a)
+    _reduce_to_hessenberg(a, work[0])
+    _expand(a, work[3], work[4])
+    return scale * _rightmost_root(work[3], work[4], work)
+
+
+@_fused
+def _call_lapack(
+    a: np.ndarray, parts: np.ndarray, work: np.ndarray, job: np.ndarray, ints: np.ndarray
+) -> None:
+    """A function of its own, so that the caller keeps these arrays alive throughout."""
+    size, unused = ints[0:].ctypes, work.ctypes
+    _dgeev(
+        job.ctypes, job.ctypes, size, a.ctypes, size, parts[0].ctypes, parts[1].ctypes,
+        unused, size, unused, size, work.ctypes, ints[1:].ctypes, ints[2:].ctypes,
+    )  # fmt: skip
+
+
+@njit(cache=True, error_model="numpy")
+def abscissa(matrix: np.ndarray) -> float:
+    """The largest real part of any eigenvalue; NaN unless the matrix is square and finite."""
+    size = matrix.shape[0]
+    valid = size == matrix.shape[1] and size > 0
+    for value in matrix.flat:
+        valid &= np.isfinite(value)
+    if not valid:
+        return np.nan
+    found = by_polynomial(matrix)
+    if np.isfinite(found):
+        return found
+
+    a, parts, work = np.empty((size, size)), np.empty((2, size)), np.empty(64 * size)
+    job, ints = np.empty(1, np.uint8), np.empty(3, np.int32)
+    job[0], ints[0], ints[1] = ord("N"), size, work.size
+    for i in range(size):
+        for j in range(size):
+            a[j, i] = matrix[i, j]
+    _call_lapack(a, parts, work, job, ints)
+    largest = -np.inf
+    for real in parts[0]:
+        largest = max(largest, real)
+    return np.nan if ints[2] else largest

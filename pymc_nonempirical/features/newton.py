@@ -1,0 +1,157 @@
+"""Numba kernels that linearise a vector field and find its roots.
+
+They call a C function that maps a state y followed by weights w to the slope f(y) followed by
+the gradient of w . f(y).
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from pymc_nonempirical.ode.compiled_op import kernel
+from pymc_nonempirical.ode.lowering import HEADER, SIGNATURE
+from pymc_nonempirical.ode.native import caller
+
+_MAX_ITERATIONS = 100
+_MIN_DAMPING = 1e-6
+_call = caller(SIGNATURE)
+
+
+@kernel
+def _workspace(address: int, y: np.ndarray, parameters: np.ndarray) -> tuple:
+    """The function's address, and its output, input and context."""
+    point, context = np.zeros(2 * y.size), np.empty(HEADER + parameters.size)
+    context[0], context[1] = point.size, parameters.size
+    for i in range(parameters.size):
+        context[HEADER + i] = parameters[i]
+    for i in range(y.size):
+        point[i] = y[i]
+    return address, np.empty(point.size), point, context
+
+
+@kernel
+def _evaluate(work: Any) -> None:
+    address, out, point, context = work
+    _call(address, (out.ctypes, 0.0, point.ctypes, context.ctypes))
+
+
+@kernel
+def _linearise(work: Any, matrix: np.ndarray) -> None:
+    """Fill in the Jacobian at the workspace's point, which also leaves the slope there."""
+    _, out, point, _ = work
+    size = matrix.shape[0]
+    for i in range(size):
+        point[size + i] = 1.0
+        _evaluate(work)
+        point[size + i] = 0.0
+        for j in range(size):
+            matrix[i, j] = out[size + j]
+
+
+@kernel
+def _factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
+    """LU in place. A singular matrix leads to inf or NaN, where LAPACK's wrapper would raise."""
+    size = pivots.size
+    for k in range(size):
+        pivots[k] = k
+        for i in range(k + 1, size):
+            if abs(matrix[i, k]) > abs(matrix[pivots[k], k]):
+                pivots[k] = i
+        for j in range(size):
+            matrix[k, j], matrix[pivots[k], j] = matrix[pivots[k], j], matrix[k, j]
+        for i in range(k + 1, size):
+            factor = matrix[i, k] = matrix[i, k] / matrix[k, k]
+            if factor != 0:
+                for j in range(np.uintp(k + 1), np.uintp(size)):
+                    matrix[i, j] -= factor * matrix[k, j]
+
+
+@kernel
+def _correction(factors: Any, slope: np.ndarray, scale: np.ndarray, step: np.ndarray) -> float:
+    """Fill in the Newton step, and return its length relative to the scale of the state."""
+    matrix, pivots = factors
+    size = step.size
+    for i in range(size):
+        step[i] = -slope[i]
+    for i in range(size):
+        step[i], step[pivots[i]] = step[pivots[i]], step[i]
+        for j in range(i):
+            step[i] -= matrix[i, j] * step[j]
+    squares = 0.0
+    for i in range(size - 1, -1, -1):
+        for j in range(i + 1, size):
+            step[i] -= matrix[i, j] * step[j]
+        step[i] /= matrix[i, i]
+        squares += (step[i] / scale[i]) ** 2
+    return np.sqrt(squares)
+
+
+@kernel
+def _is_root(
+    matrix: np.ndarray, slope: np.ndarray, y: np.ndarray, unit: np.ndarray, tolerance: float
+) -> bool:
+    """Whether each residual is negligible beside the terms that make it up."""
+    for i in range(y.size):
+        terms = 0.0
+        for j in range(y.size):
+            terms += abs(matrix[i, j]) * (abs(y[j]) + 1e-6 * unit[j])
+        if not (slope[i] == 0 or abs(slope[i]) <= tolerance * terms < np.inf):
+            return False
+    return True
+
+
+@njit(cache=True, error_model="numpy")
+def jacobian_at(address: int, y: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    """Return the Jacobian at y, which is NaN if y is."""
+    matrix = np.empty((y.size, y.size))
+    _linearise(_workspace(address, y, parameters), matrix)
+    for value in y:
+        if np.isnan(value):
+            matrix.fill(np.nan)
+    return matrix
+
+
+@njit(cache=True, error_model="numpy")
+def find_root(
+    address: int, guess: np.ndarray, parameters: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """Return a root, or NaN, by Newton's method.
+
+    A step is halved until the next correction is shorter than it, a test that does not depend
+    on the units of the equations (Deuflhard's natural monotonicity).
+    """
+    size = guess.size
+    work = _workspace(address, guess, parameters)
+    _, slope, point, _ = work
+    y, unit, scale = np.empty(size), np.empty(size), np.empty(size)
+    step, next_step = np.empty(size), np.empty(size)
+    matrix, pivots = factors = np.empty((size, size)), np.empty(size, np.intp)
+    for i in range(size):
+        unit[i] = abs(guess[i]) if guess[i] else 1.0
+
+    for _iteration in range(_MAX_ITERATIONS):
+        _linearise(work, matrix)
+        for i in range(size):
+            y[i] = point[i]
+            scale[i] = abs(y[i]) + unit[i]
+        found = _is_root(matrix, slope, y, unit, tolerance)
+        _factorise(matrix, pivots)
+        length = _correction(factors, slope, scale, step)
+        # A small residual can hide a long way to go if the equations are nearly dependent.
+        if found and not (np.sqrt(tolerance) < length < np.inf):
+            for i in range(size):
+                y[i] += step[i] if length < np.inf else 0.0
+            return y
+        damping = 1.0 if length < np.inf else 0.0
+        while damping >= _MIN_DAMPING:
+            for i in range(size):
+                point[i] = y[i] + damping * step[i]
+            _evaluate(work)
+            if length < 1e-6 or _correction(factors, slope, scale, next_step) < length:
+                break
+            damping /= 2
+        if damping < _MIN_DAMPING:
+            break
+    y.fill(np.nan)
+    return y

@@ -1,0 +1,131 @@
+"""When a series crosses a level."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical.features.series import as_series
+from pymc_nonempirical.ode.compiled_op import CompiledOp, kernel
+from pymc_nonempirical.ode.vector_field import as_floats
+
+
+def settling_time(y: Any, times: Any, tolerance: Any, target: Any = None) -> TensorVariable:
+    """Return the time from which a series stays within `tolerance` of `target`.
+
+    Parameters
+    ----------
+    y, times : tensor_like
+        The series and its times, which must run beyond any deadline that you set.
+    tolerance : tensor_like
+        Half the width of the band, in the units of `y`.
+    target : tensor_like, optional
+        The middle of the band. By default it is the last value.
+
+    Returns
+    -------
+    TensorVariable
+        Interpolated between times. A series that ends outside the band gets a time after the
+        last, which is later the further out it ends.
+    """
+    y, times = as_series(y, times)
+    target = y[..., -1] if target is None else as_floats(target)
+    tolerance = as_floats(tolerance)[..., None]
+    return LastCrossing().broadcast(
+        (abs(y - target[..., None]) - tolerance) / _unit(tolerance), times
+    )
+
+
+def recovery_time(y: Any, times: Any, level: Any) -> TensorVariable:
+    """Return the time from which a series stays at or above `level`; see `settling_time`."""
+    y, times = as_series(y, times)
+    level = as_floats(level)[..., None]
+    return LastCrossing().broadcast((level - y) / _unit(level), times)
+
+
+def period(y: Any, times: Any) -> TensorVariable:
+    """Return the mean time between upward crossings of the middle of a series' range.
+
+    Parameters
+    ----------
+    y, times : tensor_like
+        The series and its times, without the initial transient.
+
+    Returns
+    -------
+    TensorVariable
+        With fewer than two crossings it is the span of `times`. It says nothing of amplitude,
+        so state `oscillation` too.
+    """
+    return Period().broadcast(*as_series(y, times))
+
+
+def _unit(scale: TensorVariable) -> TensorVariable:
+    return pt.switch(pt.eq(scale, 0), 1, abs(scale))
+
+
+@kernel
+def _crossing(y: np.ndarray, times: np.ndarray, i: int, level: float) -> float:
+    """The time at which the segment after point i meets the level."""
+    return times[i] + (times[i + 1] - times[i]) * (level - y[i]) / (y[i + 1] - y[i])
+
+
+@kernel
+def _last_crossing(excess: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The time from which the excess stays at or below zero."""
+    last = -1
+    for i in range(excess.size):
+        if np.isnan(excess[i]):
+            return np.asarray(np.nan)
+        if excess[i] > 0:
+            last = i
+    if last == excess.size - 1:
+        return np.asarray(times[-1] + (times[-1] - times[0]) * np.log1p(excess[-1]))
+    return np.asarray(times[0] if last < 0 else _crossing(excess, times, last, 0.0))
+
+
+@kernel
+def _period(y: np.ndarray, times: np.ndarray) -> np.ndarray:
+    middle = (y.min() + y.max()) / 2
+    first, last, count = 0.0, 0.0, 0
+    for i in range(y.size - 1):
+        if y[i] < middle <= y[i + 1]:
+            last = _crossing(y, times, i, middle)
+            first = first if count else last
+            count += 1
+    if not np.isfinite(y.sum()):
+        return np.asarray(np.nan)
+    return np.asarray((last - first) / (count - 1) if count > 1 else times[-1] - times[0])
+
+
+class _SeriesToTime(CompiledOp):
+    __props__ = ()
+    gufunc_signature = "(t),(t)->()"
+    cost = 1
+
+    def make_node(self, y: TensorVariable, times: TensorVariable) -> Apply:
+        return Apply(self, [y, times], [pt.dscalar()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return [()]
+
+
+class LastCrossing(_SeriesToTime):
+    """The time from which a series stays at or below zero."""
+
+    public_name = "A settling or recovery time"
+
+    def compile(self) -> tuple[Callable, str]:
+        return _last_crossing, ""
+
+
+class Period(_SeriesToTime):
+    """See `period`."""
+
+    public_name = "pne.features.period"
+
+    def compile(self) -> tuple[Callable, str]:
+        return _period, ""
