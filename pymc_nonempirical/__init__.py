@@ -3,6 +3,23 @@
 from importlib import import_module
 from types import ModuleType
 
+from pymc_nonempirical.diagnostics.evidence import evidence
+from pymc_nonempirical.diagnostics.report import diagnose
+from pymc_nonempirical.errors import CalibrationError, CalibrationWarning
+from pymc_nonempirical.model.constraint import Constraint
+from pymc_nonempirical.sampling.kernel import SMCFeatures
+from pymc_nonempirical.sampling.sample import sample
+
+__all__ = [
+    "CalibrationError",
+    "CalibrationWarning",
+    "Constraint",
+    "SMCFeatures",
+    "diagnose",
+    "evidence",
+    "sample",
+]
+
 _LAZY_MODULES = ("cil", "ecosystem", "features", "ode", "plots")
 
 

@@ -25,6 +25,10 @@ class UnfinishedError(CalibrationError):
     """A run was stopped by ``max_time``, ``max_evaluations`` or Ctrl-C."""
 
 
+class InterruptedRunError(UnfinishedError, KeyboardInterrupt):
+    """Ctrl-C, with the work done so far attached."""
+
+
 class CheckpointError(CalibrationError):
     """A checkpoint cannot be written, cannot be read, or belongs to another run."""
 

@@ -1,0 +1,1 @@
+"""Reading a result: its evidence, and whether to trust it."""

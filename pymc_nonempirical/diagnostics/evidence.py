@@ -1,0 +1,47 @@
+"""`evidence`: the normalising constant of a run."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_nonempirical.diagnostics.groups import HOW_TO_OBTAIN, group_of, per_chain
+from pymc_nonempirical.smc.evidence import log_mean_exp
+
+
+class Evidence(NamedTuple):
+    """A log evidence and its Monte Carlo standard error."""
+
+    log_z: float
+    se: float
+
+    def __str__(self) -> str:
+        return f"log Z = {self.log_z:.3f} ± {self.se:.3f}"
+
+
+def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
+    """Return log p(y, C): the log probability of the data and of meeting the constraints.
+
+    For a run with ``likelihood=False`` this is log P(C). With that run as ``given``, it is
+    log p(y | C), the evidence for the model whose prior honours the constraints.
+
+    The standard error is the larger of the chains' own estimates and the spread between them.
+    """
+    log_z = per_chain(idata, "log_marginal_likelihood")
+    if log_z is None:
+        raise ValueError(f"The result holds no evidence. {HOW_TO_OBTAIN['sample_stats']}")
+    errors = per_chain(idata, "log_marginal_likelihood_se")
+    within = np.nan if errors is None else np.mean(errors**2)
+    between = log_z.var(ddof=1) if len(log_z) > 1 else np.nan
+    estimate = Evidence(log_mean_exp(log_z), float(np.sqrt(np.fmax(within, between) / len(log_z))))
+    if given is None:
+        return estimate
+
+    ours, theirs = (group_of(result, "sample_stats").attrs for result in (idata, given))
+    if theirs.get("likelihood") or ours.get("constraints") != theirs.get("constraints"):
+        raise ValueError(
+            "`given` must be a run of the same constraints without the data. "
+            "Make it with `pne.sample(likelihood=False)`."
+        )
+    condition = evidence(given)
+    return Evidence(estimate.log_z - condition.log_z, float(np.hypot(estimate.se, condition.se)))

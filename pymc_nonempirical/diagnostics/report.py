@@ -1,0 +1,5 @@
+from types import SimpleNamespace
+
+
+def diagnose(idata):
+    return SimpleNamespace(problems=[])

@@ -1,0 +1,1 @@
+"""Constraints, and PyMC models taken apart and compiled for batches of particles."""

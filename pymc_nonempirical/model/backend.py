@@ -1,0 +1,124 @@
+"""Everything that leans on the insides of PyTensor's numba backend."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor
+from pytensor.compile.aliasing import Supervisor
+from pytensor.compile.mode import get_mode
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch import basic, random
+from pytensor.tensor.random.op import RandomVariable, RandomVariableWithCoreShape
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
+
+from pymc_nonempirical.model.eigenvalues import drop_unused_eigenvectors
+
+_loaded: dict[str, Any] = {}
+
+
+def is_compilable(op: Op) -> bool:
+    """Say whether numba has an implementation of an Op."""
+    tables = [basic.numba_funcify, basic.numba_funcify_and_cache_key]
+    if isinstance(op, RandomVariable):
+        tables = [random.numba_core_rv_funcify]
+    return any(table.dispatch(type(op)) is not table.dispatch(object) for table in tables)
+
+
+class Segment:
+    """A graph, rewritten for numba. It is called with its inputs, then its ``constants``."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        stand_ins = {variable: variable.type() for variable in inputs}
+        graph = FunctionGraph(
+            list(stand_ins.values()),
+            pytensor.graph.clone_replace(list(outputs), stand_ins),
+            clone=True,
+        )
+        drop_unused_eigenvectors(graph)
+        graph.attach_feature(
+            Supervisor(i for i in graph.inputs if not isinstance(i.type, RandomType))
+        )
+        mode = get_mode("NUMBA").including(
+            "random_make_inplace", "local_check_parameter_to_ninf_switch"
+        )
+        with pytensor.config.change_flags(mode=mode), warnings.catch_warnings():
+            _ignore_object_mode()
+            mode.optimizer.rewrite(graph)
+        self.graph = graph
+        self.constants = _lift_constants(graph)
+        self._function: tuple[Any, str | None] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_function": None}
+
+    @property
+    def function(self) -> Any:
+        return self._funcify()[0]
+
+    @property
+    def key(self) -> str | None:
+        """Identifies the compiled code; None if it calls Python or cannot be cached."""
+        return self._funcify()[1]
+
+    @property
+    def advances_generators(self) -> bool:
+        """Whether it draws from generators in place, where other graphs draw from copies."""
+        return all(
+            isinstance(node.op, RandomVariableWithCoreShape) and node.op.destroy_map
+            for node in self.graph.apply_nodes
+            if any(isinstance(variable.type, RandomType) for variable in node.inputs)
+        )
+
+    def for_python(self) -> Callable[..., tuple]:
+        """Return the function in a form that Python can call."""
+        source = "def segment(*inputs):\n    return function(*inputs)"
+        jit = lambda function, cache: numba.njit(function, cache=cache)
+        return compile_source(source, "segment", {"function": self.function}, [self.key], jit)
+
+    def _funcify(self) -> tuple[Any, str | None]:
+        if self._function is None:
+            with warnings.catch_warnings():
+                _ignore_object_mode()
+                self._function = basic.numba_funcify_ensure_cache(self.graph)
+        return self._function
+
+
+def compile_source(
+    source: str,
+    name: str,
+    namespace: dict[str, Any],
+    keys: Sequence[str | None],
+    jit: Callable[[Callable, bool], Any],
+) -> Any:
+    """Compile generated source, cached in this process and on disk under the keys of its parts."""
+    if None in keys:
+        return jit(compile_numba_function_src(source, name, namespace), False)
+    key = sha256(repr((source, keys, pytensor.config.numba__fastmath)).encode()).hexdigest()
+    if key not in _loaded:
+        function = compile_numba_function_src(source, name, namespace, cache_key=key)
+        _loaded[key] = jit(function, pytensor.config.numba__cache)
+    return _loaded[key]
+
+
+def _ignore_object_mode() -> None:
+    warnings.filterwarnings("ignore", message="Numba will use object mode")
+
+
+def _lift_constants(graph: FunctionGraph) -> list[np.ndarray]:
+    """Turn arrays of data into inputs: new data then needs no compilation, and any size caches."""
+    values = []
+    for variable in dict.fromkeys(i for node in graph.toposort() for i in node.inputs):
+        if isinstance(variable, Constant) and isinstance(variable.type, TensorType):
+            value = variable.data
+            if value.size > (1 if value.dtype.kind == "f" else 10_000):
+                graph.replace(variable, variable.type(), import_missing=True, reason="lift")
+                values.append(np.array(value, order="C"))
+    return values

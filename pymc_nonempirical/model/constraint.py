@@ -1,0 +1,325 @@
+"""`Constraint`: what is known about a model, stated inside it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Distribution
+from pymc.distributions.shape_utils import convert_dims
+from pymc.model.core import modelcontext
+from pytensor.compile.mode import Mode, optdb
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.graph.traversal import ancestors
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.type import XTensorType, as_xtensor
+
+from pymc_nonempirical.model.statement import ORDERINGS, Grader, aligned, as_tensor_statement
+from pymc_nonempirical.smc.moves import Move
+
+#: Makes a constraint's own moves, given the slice of the position that each free variable takes
+#: and the constraint's index among the thresholds. It returns none where they do not apply.
+MoveFactory = Callable[[Mapping[str, slice], int], Sequence[Move]]
+
+MOST_CONFIDENCE = 0.999
+
+
+class Marker(Op):
+    """Passes its first input through, and keeps the live graph of a constraint as the others.
+
+    The inputs are: log density, statement, value, lower bound, upper bound. Rewrites remove it,
+    so other samplers see an ordinary Potential.
+    """
+
+    view_map = {0: [0]}  # noqa: RUF012
+
+    def __init__(
+        self, dims: tuple[str, ...] | None, confidence: float, moves: MoveFactory | None
+    ) -> None:
+        self.dims, self.confidence, self.moves = dims, confidence, moves
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, list(inputs), [inputs[0].type()])
+
+    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
+        outputs[0][0] = inputs[0]
+
+    def infer_shape(self, node: Apply, shapes: list) -> list:
+        return shapes[:1]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[index == 0] for index in range(len(node.inputs))]
+
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
+        return [cotangents[0], *(DisconnectedType()() for _ in inputs[1:])]
+
+    def __str__(self) -> str:
+        return "Constraint"
+
+
+@node_rewriter([Marker])
+def _remove_marker(fgraph: Any, node: Apply) -> list[Variable]:
+    return node.inputs[:1]
+
+
+optdb.register(
+    "remove_constraint_marker",
+    dfs_rewriter(_remove_marker),
+    "fast_run",
+    "fast_compile",
+    "minimum_compile",
+    position=0.05,
+    overwrite_existing=True,
+)
+
+
+class Constraint(Distribution):
+    """A statement that every draw of the posterior must honour.
+
+    Parameters
+    ----------
+    name : str
+    value : tensor
+        Either a statement, such as ``(cover <= 10) & (growth > 0)``, or a quantity to hold
+        between ``lower`` and ``upper``. It must hold for every element, and NaN violates it.
+        Comparisons joined by ``&``, ``|``, ``~``, ``.all()`` and ``.any()`` give the sampler a
+        slope to follow. A random variable in it that is not registered in the model, such as
+        ``pm.Normal.dist()``, is a stochastic simulation, drawn afresh for each proposal.
+    lower, upper : number, array or tensor, optional
+        Inclusive bounds. They may be ``pm.Data`` or random variables.
+    dims : str or tuple of str, optional
+    confidence : float, default 1
+        Below 1, the statement is the word of an expert who is right with this probability: it
+        multiplies the density by ``confidence`` where it holds and ``1 - confidence`` elsewhere.
+        From 0.5 to 0.999.
+    moves : callable, optional
+        Makes moves that know this constraint's structure; see the page on the method.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_nonempirical as pne
+    >>> with pm.Model():
+    ...     rate = pm.Uniform("rate", 0, 1)
+    ...     slow = pne.Constraint("slow", pm.math.exp(5 * rate) <= 10)
+    ...     alive = pne.Constraint("alive", rate, lower=0.1)
+    """
+
+    def __new__(
+        cls,
+        name: str,
+        value: Any,
+        *,
+        lower: Any = None,
+        upper: Any = None,
+        dims: str | Sequence[str] | None = None,
+        confidence: float = 1.0,
+        moves: MoveFactory | None = None,
+    ) -> Variable:
+        if not isinstance(name, str):
+            raise TypeError("The first argument of a Constraint is its name, a string.")
+        model = modelcontext(None)
+        label = f"Constraint '{model.name_for(name)}'"
+        if confidence != 1 and not 0.5 <= confidence <= MOST_CONFIDENCE:
+            raise ValueError(
+                f"{label}: `confidence` must be 1, or from 0.5 to {MOST_CONFIDENCE}, not {confidence}."
+            )
+        value, lower, upper, named = _without_dims(label, value, lower, upper, convert_dims(dims))
+        statement, value, lower, upper = _state(label, value, lower, upper)
+        sources = set(ancestors([statement], blockers=model.root.basic_RVs))
+        stochastic = any(isinstance(source.type, RandomType) for source in sources)
+        if not stochastic and sources.isdisjoint(model.root.free_RVs):
+            raise only_data_error(model.name_for(name))
+        check_fixed_parts(label, statement, lower, upper)
+        if named is not None:
+            _check_dims(label, statement, named, model)
+
+        discrepancy = Grader()(statement)
+        if confidence == 1:
+            log_density = pt.switch(discrepancy <= 0, 0.0, -np.inf)
+        else:
+            log_density = soft_log_density(discrepancy.sum(), confidence)
+        if stochastic:
+            message = (
+                f"{label} holds a stochastic simulation, which this sampler would draw again at "
+                "every evaluation. Use `pne.sample()` or `pm.sample_smc(kernel=pne.SMCFeatures)`."
+            )
+            refusal = CheckAndRaise(ValueError, message)
+            log_density = refusal(log_density, pt.constant(False))
+        marked = Marker(named, confidence, moves)(log_density, statement, value, lower, upper)
+        return pm.Potential(name, marked, dims=named if confidence == 1 else None)
+
+    @classmethod
+    def dist(cls, value: Any, *, lower: Any = None, upper: Any = None, **kwargs: Any) -> Variable:
+        """Return the unnamed distribution of "it holds": 1 where it does, and 0 elsewhere."""
+        value, lower, upper, _ = _without_dims("Constraint", value, lower, upper, None)
+        statement, _, lower, upper = _state("Constraint", value, lower, upper)
+        check_fixed_parts("Constraint", statement, lower, upper)
+        return pm.Bernoulli.dist(p=(Grader()(statement) <= 0).astype("float64"), **kwargs)
+
+
+def constraints_of(model: pm.Model) -> dict[str, Apply]:
+    """Return the `Marker` node of each of a model's constraints, by name."""
+    marked = (p for p in model.potentials if p.owner and isinstance(p.owner.op, Marker))
+    return {potential.name: potential.owner for potential in marked}
+
+
+def soft_log_density(discrepancy: Variable, confidence: float) -> Variable:
+    """Return the log probability that an expert with this confidence makes the statement."""
+    return pt.switch(discrepancy <= 0, np.log(confidence), np.log1p(-confidence))
+
+
+def only_data_error(name: str) -> ValueError:
+    """Build the error for a constraint that no parameter can change."""
+    return ValueError(
+        f"Constraint '{name}' depends only on observed data or constants, so no choice of "
+        "parameters can change it. State it on the model's prediction instead."
+    )
+
+
+def fixed_value(variable: Variable) -> np.ndarray | None:
+    """Return the current value of a graph of constants and data, or None for any other graph."""
+    if isinstance(variable, Constant):
+        return np.asarray(variable.data)
+    if not is_fixed(variable):
+        return None
+    return np.asarray(variable.eval(mode=Mode("py", "minimum_compile")))
+
+
+def is_fixed(variable: Variable) -> bool:
+    """Say whether a graph holds only constants and data."""
+    varies = lambda v: isinstance(v.type, RandomType) or not (v.owner or _is_data(v))
+    return not any(map(varies, ancestors([variable])))
+
+
+def _is_data(variable: Variable) -> bool:
+    return isinstance(variable, Constant) or hasattr(variable, "get_value")
+
+
+def check_fixed_parts(label: str, statement: Variable, lower: Variable, upper: Variable) -> None:
+    """Refuse limits that are NaN or in the wrong order."""
+    for side in _sides(statement):
+        fixed = fixed_value(side)
+        if fixed is not None and np.isnan(fixed).any():
+            raise ValueError(
+                f"{label} has a bound that is NaN. Use -np.inf or np.inf where there is no bound."
+            )
+    low, high = fixed_value(lower), fixed_value(upper)
+    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    if np.any((low > high) | np.isposinf(low) | np.isneginf(high)):
+        raise ValueError(
+            f"{label} has its lower bound above its upper bound (lower={low}, upper={high}), "
+            "so nothing can meet it. Swap or correct them."
+        )
+
+
+def _sides(statement: Variable) -> list[Variable]:
+    sides: list[Variable] = []
+
+    def collect(side: Variable) -> Variable:
+        sides.append(side)
+        return side
+
+    Grader(side=collect)(statement)
+    return sides
+
+
+def _without_dims(
+    label: str, value: Any, lower: Any, upper: Any, dims: tuple[str, ...] | None
+) -> tuple[Any, Any, Any, tuple[str, ...] | None]:
+    """Align ``pymc.dims`` and xarray arguments by name, and return them as plain tensors."""
+    parts = [value, lower, upper]
+    is_named = lambda part: isinstance(getattr(part, "type", None), XTensorType)
+    if not any(map(is_named, parts)):
+        return value, lower, upper, dims
+    parts = [
+        as_xtensor(part) if hasattr(part, "coords") and not is_named(part) else part
+        for part in parts
+    ]
+    found = tuple(dict.fromkeys(dim for part in filter(is_named, parts) for dim in part.type.dims))
+    if dims is not None and set(dims) != set(found):
+        raise ValueError(f"{label} was given dims={dims}, but its value has dims {found}.")
+    dims = dims or found
+    plain = lambda part: (
+        as_tensor_statement(part) if part.type.dims == dims else aligned(part, dims)
+    )
+    value, lower, upper = (plain(part) if is_named(part) else part for part in parts)
+    return value, lower, upper, dims or None
+
+
+def _state(label: str, value: Any, lower: Any, upper: Any) -> list[Variable]:
+    """Return the statement, the value that it is about, and that value's bounds."""
+    if isinstance(value, bool | np.bool_):
+        raise TypeError(
+            f"{label} was given the Python boolean {value}. `==` and `!=` do not compare tensors "
+            "elementwise: use `pt.eq(a, b)` or `pt.neq(a, b)`. For `not`, use `~`."
+        )
+    value = pt.as_tensor_variable(value)
+    if lower is None and upper is None:
+        if value.dtype != "bool":
+            raise ValueError(
+                f"{label} has neither bounds nor a comparison. Write `value <= limit`, or pass "
+                "`lower=` or `upper=`; for a discrepancy of your own, `upper=0`."
+            )
+        return [value, *_subject(value)]
+    if value.dtype == "bool":
+        raise ValueError(f"{label} has both a comparison and bounds. Give one or the other.")
+    low, high = _bound(lower, -np.inf), _bound(upper, np.inf)
+    try:
+        parts = [value >= low] * (lower is not None) + [value <= high] * (upper is not None)
+        return [parts[0] if len(parts) == 1 else parts[0] & parts[1], value, low, high]
+    except ValueError as error:
+        raise ValueError(
+            f"{label} has bounds whose shape does not fit its value: {error}"
+        ) from None
+
+
+def _bound(bound: Any, default: float) -> Variable:
+    return pt.as_tensor_variable(default if bound is None else bound)
+
+
+def _subject(statement: Variable) -> list[Variable]:
+    """Return the value to report, with its bounds: a comparison's free side, or else the margin."""
+    op = statement.owner.op if statement.owner else None
+    if isinstance(op, Elemwise) and type(op.scalar_op) in ORDERINGS:
+        left_smaller, _ = ORDERINGS[type(op.scalar_op)]
+        small, large = statement.owner.inputs[:: 1 if left_smaller else -1]
+        if is_fixed(large):
+            return [small, _bound(None, -np.inf), large]
+        if is_fixed(small):
+            return [large, small, _bound(None, np.inf)]
+    return [-Grader(signed=True)(statement), _bound(0.0, 0), _bound(None, np.inf)]
+
+
+def _check_dims(label: str, statement: Variable, dims: Collection[str], model: pm.Model) -> None:
+    for dim in dims:
+        if dim not in model.dim_lengths:
+            raise ValueError(
+                f"{label} has the dim '{dim}', which the model lacks. Add it to the model's "
+                f"`coords`, or use one of {list(model.dim_lengths)}."
+            )
+    if len(dims) != statement.ndim:
+        raise ValueError(
+            f"{label} has {statement.ndim} dimensions but was given dims={tuple(dims)}. "
+            "Name one dim for each."
+        )
+    check_lengths(label, statement.type.shape, dims, model)
+
+
+def check_lengths(
+    label: str, shape: Sequence[int | None], dims: Collection[str], model: pm.Model
+) -> None:
+    """Refuse dims whose lengths differ from the known lengths of a shape."""
+    for dim, length in zip(dims, shape, strict=True):
+        expected = fixed_value(model.dim_lengths[dim])
+        if length is not None and expected is not None and length != expected:
+            raise ValueError(
+                f"{label} has {length} elements along '{dim}', which has {expected}. "
+                "Correct `dims` or the value."
+            )

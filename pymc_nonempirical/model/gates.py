@@ -1,0 +1,58 @@
+"""The order in which a proposal is tested: prior, cheap constraints, dear ones, likelihood."""
+
+from collections.abc import Sequence
+
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_nonempirical.model.costs import total_cost
+from pymc_nonempirical.model.program import Gate
+from pymc_nonempirical.smc.native import CONSTRAINT_REJECTED, PRIOR_REJECTED
+
+# Work below this many microseconds is not worth a gate of its own.
+NEGLIGIBLE = 1.0
+
+
+def plan_gates(
+    log_prior: Variable,
+    discrepancies: Sequence[Variable],
+    log_likelihood: Variable,
+    *,
+    prior_alone: bool,
+    cheap_first: bool,
+) -> list[Gate]:
+    """Plan a program that writes log prior, log likelihood and discrepancies, in that layout.
+
+    Its limits are a floor for the log prior, then the thresholds. With ``prior_alone``, nothing
+    else is computed before the prior has passed. With ``cheap_first``, dearer constraints are
+    left at infinity until the cheaper ones hold, so they are annealed after them.
+    """
+    tiers: list[list[int]] = [[]]
+    known = set(ancestors([log_prior]))
+    waiting = list(range(len(discrepancies)))
+    costs = {k: total_cost([discrepancies[k]], known) for k in waiting}
+    while waiting:
+        cheapest = min(waiting, key=costs.__getitem__)
+        if costs[cheapest] >= NEGLIGIBLE or (prior_alone and len(tiers) == 1):
+            tiers.append([])
+        tiers[-1].append(cheapest)
+        waiting.remove(cheapest)
+        known.update(ancestors([discrepancies[cheapest]], blockers=known))
+        if costs[cheapest]:
+            costs = {k: total_cost([discrepancies[k]], known) for k in waiting}
+
+    gates = []
+    for index, tier in enumerate(tiers):
+        results = {2 + k: discrepancies[k] for k in tier}
+        exits = []
+        if index == 0:
+            results[0] = log_prior
+            exits.append(("not out[0] > limits[0]", PRIOR_REJECTED))
+        for k in tier:
+            # NaN is beyond every threshold but infinity.
+            beyond = f"not (out[{2 + k}] <= limits[{1 + k}] or limits[{1 + k}] == np.inf)"
+            if cheap_first and index < len(tiers) - 1:
+                beyond = f"not out[{2 + k}] <= 0"
+            exits.append((beyond, CONSTRAINT_REJECTED))
+        gates.append(Gate(results, exits))
+    return [*gates, Gate({1: log_likelihood})]

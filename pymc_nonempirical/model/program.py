@@ -1,0 +1,353 @@
+"""One function of the position that computes its results in steps and stops as soon as it can.
+
+The graph is cut into steps: compiled segments, and nodes that only Python can run. Dear
+intermediate values pass from step to step, so nothing is simulated twice. The same generated
+source is compiled by numba if every step can be, and otherwise run by Python.
+"""
+
+import ctypes
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.type import RandomType
+
+from pymc_nonempirical.model.backend import Segment, compile_source
+from pymc_nonempirical.model.costs import cost_of, runs_in_python
+from pymc_nonempirical.smc.native import (
+    ABORTED,
+    COMPLETE,
+    MODEL_SIGNATURE,
+    PYTHON_MODEL,
+    as_pointer,
+    invoke,
+    kernel,
+)
+
+# Entries of a handle. In the modes after NORMAL no gate stops the function.
+ADDRESS, IS_PYTHON, MODE, DATA = range(4)
+NORMAL, UNGATED, SHAPES = range(3)
+# What a simulator raises when it fails at some parameters, as opposed to a bug in it.
+NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Scalars to write into ``out``, by index, and the checks that may then end the evaluation."""
+
+    results: Mapping[int, Variable]
+    #: Pairs of a condition, as source, and the status to return if it is true.
+    exits: Sequence[tuple[str, float]] = ()
+
+
+@kernel
+def put(out: np.ndarray, at: int, value: np.ndarray, shapes_only: bool) -> int:
+    """Append an array, or its shape, to ``out``; return where the next one goes."""
+    if shapes_only:
+        for length in (value.ndim, *value.shape):
+            out[at] = length
+            at += 1
+        return at
+    if at + value.size > len(out):
+        raise ValueError("The shape of a value changed with the parameters.")
+    for element in value.flat:
+        out[at] = element
+        at += 1
+    return at
+
+
+class PythonStep:
+    """A node run by its ``perform`` method."""
+
+    constants, key = (), None
+
+    def __init__(self, node: Apply) -> None:
+        self.node = Apply(
+            node.op, [i.type() for i in node.inputs], [o.type() for o in node.outputs]
+        )
+
+    def for_python(self) -> Callable[..., list]:
+        return self._perform
+
+    def _perform(self, *inputs: Any) -> list:
+        storage: list[list] = [[None] for _ in self.node.outputs]
+        # The inputs are views of the sampler's memory, which the user's code might write to.
+        own = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]
+        self.node.op.perform(self.node, own, storage)
+        results = []
+        for variable, [value] in zip(self.node.outputs, storage, strict=True):
+            if not isinstance(variable.type, RandomType):
+                value = np.array(value, dtype=variable.dtype, order="C")
+                if value.ndim != variable.ndim:
+                    raise TypeError(
+                        f"{self.node.op} returned an array of shape {value.shape}, but its output "
+                        f"was declared with {variable.ndim} dimensions."
+                    )
+            results.append(value)
+        return results
+
+
+class Program:
+    """A function ``(handle, position, limits, out, rng) -> status``.
+
+    Parameters
+    ----------
+    parts : sequence of tensors
+        Inputs with static shapes, read one after the other from the position.
+    data : mapping
+        Other inputs, with their values.
+    gates : sequence of Gate
+        Computed in order.
+    outputs : sequence of tensors
+        Computed last, flattened, and written into ``out`` after the gates' results.
+    shared : collection of tensors
+        Cheap values that should nevertheless be computed only once.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Variable],
+        data: Mapping[Variable, np.ndarray],
+        gates: Sequence[Gate],
+        outputs: Sequence[Variable],
+        shared: Collection[Variable] = (),
+    ) -> None:
+        self.steps: list[Segment | PythonStep] = []
+        self.data: list[Any] = []
+        self.offset = sum(len(gate.results) for gate in gates)
+        self.static_shapes = [output.type.shape for output in outputs]
+        self._lines: list[str] = []
+        names: dict[Variable, str] = {}
+
+        def name(variable: Variable) -> str:
+            if isinstance(variable.type, RandomType) and variable not in names:
+                return "fresh(rng)"
+            if variable not in names:
+                names[variable] = self._add_data(
+                    data[variable] if variable in data else variable.data
+                )
+            return names[variable]
+
+        start = 0
+        for part in parts:
+            stop = start + int(np.prod(part.type.shape))
+            names[part] = f"part{len(names)}"
+            self._lines.append(
+                f"{names[part]} = position[{start}:{stop}].reshape({part.type.shape})"
+            )
+            start = stop
+
+        wanted = [list(gate.results.values()) for gate in gates]
+        wanted = [*wanted[:-1], [*wanted[-1], *outputs]] if gates else [list(outputs)]
+        for gate, plan in zip(gates or [Gate({})], _cut(wanted, shared), strict=True):
+            for node, inputs, results in plan:
+                step = PythonStep(node) if node else Segment(inputs, results)
+                arguments = [*map(name, inputs), *map(self._add_data, step.constants)]
+                returned = [f"value{len(self.steps)}_{i}" for i in range(len(results))]
+                names.update(zip(results, returned, strict=True))
+                self._lines.append(
+                    f"{', '.join(returned)}, = step{len(self.steps)}({', '.join(arguments)})"
+                )
+                self.steps.append(step)
+            self._lines += [f"out[{i}] = {name(v)}.item()" for i, v in gate.results.items()]
+            self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.exits]
+        self._lines.append(f"at = {self.offset}")
+        self._lines += [f"at = put(out, at, {name(v)}, mode == {SHAPES})" for v in outputs]
+        self._lines.append(f"return {COMPLETE}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in self.__dict__.items() if k not in ("_compiled", "_python")}
+
+    @cached_property
+    def is_native(self) -> bool:
+        """Whether it runs without Python, and so on threads."""
+        return all(isinstance(s, Segment) and s.advances_generators for s in self.steps) and all(
+            step.key for step in self.steps
+        )
+
+    def load(self) -> None:
+        """Compile, or load from the cache."""
+        _ = self._compiled if self.is_native else self._python
+
+    @contextmanager
+    def handle(
+        self,
+        sizes: tuple[int, int, int],
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+        describe: Callable[[np.ndarray], str],
+    ) -> Iterator[np.ndarray]:
+        """Yield a handle for `invoke`, for a position, limits and output of these sizes.
+
+        An exception cannot cross compiled code. One from the user's code aborts the caller, and
+        is raised on leaving the context with a note made by ``describe(position)``.
+        """
+        if self.is_native:
+            yield self._native_handle(NORMAL)
+            return
+        raised: list[BaseException] = []
+        types = [ctypes.c_double * size for size in sizes]
+
+        def callback(*addresses: int) -> float:
+            position, limits, out = (
+                np.frombuffer(kind.from_address(address))
+                for kind, address in zip(types, addresses, strict=True)
+            )
+            try:
+                return ABORTED if should_stop() else self.call(position, limits, out, rng)
+            except BaseException as error:
+                raised.append(error)
+                failed_at[:] = position
+                return ABORTED
+
+        failed_at = np.empty(sizes[0])
+        pointer = PYTHON_MODEL(callback)
+        yield np.array([ctypes.cast(pointer, ctypes.c_void_p).value, 1])
+        if raised:
+            if isinstance(raised[0], Exception) and len(failed_at):
+                raised[0].add_note(describe(failed_at))
+            raise raised[0]
+
+    def call(
+        self,
+        position: np.ndarray,
+        limits: np.ndarray,
+        out: np.ndarray,
+        rng: np.random.Generator,
+        mode: int = NORMAL,
+    ) -> float:
+        """Evaluate one position from Python. The status is NaN if the evaluation failed."""
+        if self.is_native:
+            return invoke(self._native_handle(mode), position, limits, out, rng)
+        try:
+            return self._python(mode, position, limits, out, rng)
+        except NUMERICAL_FAILURES:
+            return np.nan
+
+    def shapes(
+        self, position: np.ndarray, rng: np.random.Generator
+    ) -> list[tuple[int, ...]] | None:
+        """Return the shapes of the outputs, or None if they depend on a failed evaluation."""
+        if all(None not in shape for shape in self.static_shapes):
+            return self.static_shapes
+        out = np.zeros(self.offset + sum(1 + len(shape) for shape in self.static_shapes))
+        if self.call(position, out[:0], out, rng, SHAPES) != COMPLETE:
+            return None
+        lengths = iter(out[self.offset :].astype(int).tolist())
+        return [tuple(next(lengths) for _ in range(ndim)) for ndim in lengths]
+
+    def raise_failure(
+        self, position: np.ndarray, out: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Evaluate step by step from Python, letting any exception through."""
+        self._build_python(lambda step: step.for_python())(UNGATED, position, out[:0], out, rng)
+
+    def _add_data(self, value: Any) -> str:
+        self.data.append(value if value is None else np.array(value, order="C"))
+        return f"data{len(self.data) - 1}"
+
+    def _native_handle(self, mode: int) -> np.ndarray:
+        return np.array([self._compiled.address, 0, mode, *(a.ctypes.data for a in self.data)])
+
+    @cached_property
+    def _compiled(self) -> Any:
+        views = [
+            f"data{i} = carray(as_pointer(handle[{DATA + i}]), {a.shape}, np.{a.dtype.name.replace('bool', 'bool_')})"
+            for i, a in enumerate(self.data)
+        ]
+        body = [f"mode = handle[{MODE}]", *views, *self._lines]
+        source = "def program(handle, position, limits, out, rng):\n    try:\n"
+        source += "".join(f"        {line.replace('fresh(rng)', 'rng')}\n" for line in body)
+        source += "    except Exception:\n        return np.nan\n"
+        namespace = {"np": np, "put": put, "carray": numba.carray, "as_pointer": as_pointer}
+        namespace |= {f"step{i}": step.function for i, step in enumerate(self.steps)}  # type: ignore[union-attr]
+        keys = [_THIS_FILE, *(step.key for step in self.steps)]
+        jit = lambda function, cache: numba.cfunc(MODEL_SIGNATURE, cache=cache)(function)
+        return compile_source(source, "program", namespace, keys, jit)
+
+    @cached_property
+    def _python(self) -> Callable[..., float]:
+        return self._build_python(_failing_quietly)
+
+    def _build_python(self, callable_of: Callable[[Any], Callable]) -> Callable[..., float]:
+        namespace: dict[str, Any] = {"np": np, "put": put, "fresh": _fresh}
+        namespace |= {f"step{i}": callable_of(step) for i, step in enumerate(self.steps)}
+        namespace |= {f"data{i}": value for i, value in enumerate(self.data)}
+        source = "def program(mode, position, limits, out, rng):\n"
+        exec(source + "".join(f"    {line}\n" for line in self._lines), namespace)
+        return namespace["program"]
+
+
+_THIS_FILE = sha256(Path(__file__).read_bytes()).hexdigest()
+
+
+def _fresh(rng: np.random.Generator) -> np.random.Generator:
+    """Return a new stream: these steps draw from a copy, which would leave ``rng`` unmoved."""
+    return np.random.Generator(np.random.PCG64(rng.integers(2**63)))
+
+
+def _failing_quietly(step: Segment | PythonStep) -> Callable:
+    """Make any exception in PyTensor's own code a failed evaluation, as in a compiled program."""
+    function = step.for_python()
+    if isinstance(step, PythonStep) or step.key is None:
+        return function
+
+    def quiet(*inputs: Any) -> Any:
+        try:
+            return function(*inputs)
+        except (ValueError, IndexError, AssertionError) as error:
+            raise FloatingPointError from error
+
+    return quiet
+
+
+Step = tuple[Apply | None, list[Variable], list[Variable]]
+
+
+def _cut(wanted: Sequence[Sequence[Variable]], shared: Collection[Variable]) -> list[list[Step]]:
+    """Plan the steps (Python node or None, inputs, results) for each group of wanted variables."""
+    known: set[Variable] = set()
+    plans: list[list[Step]] = []
+    # The segment that computes each value worth passing on.
+    makers: dict[Variable, Step] = {}
+
+    def use(variables: Sequence[Variable]) -> None:
+        for variable in variables:
+            if variable in makers and variable not in makers[variable][2]:
+                makers[variable][2].append(variable)
+
+    def compute(variables: Sequence[Variable]) -> None:
+        missing = [v for v in dict.fromkeys(variables) if v.owner and v not in known]
+        reached = list(ancestors(missing, blockers=known))
+        inputs = [v for v in reached if v in known or not (v.owner or isinstance(v, Constant))]
+        use([*variables, *inputs])
+        if missing:
+            step: Step = (None, inputs, missing)
+            plans[-1].append(step)
+            for variable in reached:
+                worthwhile = variable.owner and (variable in shared or cost_of(variable.owner))
+                if (
+                    worthwhile
+                    and variable not in known
+                    and not isinstance(variable.type, RandomType)
+                ):
+                    makers[variable] = step
+            known.update(makers, missing)
+
+    for variables in wanted:
+        plans.append([])
+        for node in list(toposort(variables, blockers=set(known))):
+            if runs_in_python(node):
+                compute(node.inputs)
+                plans[-1].append((node, list(node.inputs), list(node.outputs)))
+                known.update(node.outputs)
+        compute(variables)
+    return plans

@@ -1,0 +1,137 @@
+"""Cutting jobs into tasks of a good size, within the run's budget."""
+
+import threading
+import time
+from concurrent.futures import Future
+from math import inf
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_nonempirical.errors import UnfinishedError
+from pymc_nonempirical.sampling.workers import Threads
+from pymc_nonempirical.smc.walkers import EVALUATED, Job, Outcome
+
+UNLIMITED = 2**62
+POLL_SECONDS = 0.05
+
+
+class Budget:
+    """The evaluations and time left to a run. Evaluations are set aside before they are made."""
+
+    def __init__(self, max_evaluations: int | None = None, max_time: float | None = None) -> None:
+        self.max_evaluations, self.max_time = max_evaluations, max_time
+        self._deadline = time.monotonic() + (max_time or inf)
+        self._left, self._reserved = max_evaluations or UNLIMITED, 0
+        self._lock = threading.Lock()
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def check_time(self) -> None:
+        if self.seconds_left <= 0:
+            raise UnfinishedError(f"Stopped after `max_time`={self.max_time:g} seconds.")
+
+    def reserve(self, each: int, most: int) -> int:
+        """Set aside ``each`` evaluations for up to ``most`` walkers; return for how many."""
+        with self._lock:
+            walkers = min(most, self._left // each)
+            if not walkers and not self._reserved:
+                raise UnfinishedError(f"Stopped within `max_evaluations`={self.max_evaluations:,}.")
+            self._left -= walkers * each
+            self._reserved += walkers * each
+            return walkers
+
+    def settle(self, reserved: int, used: int) -> None:
+        with self._lock:
+            self._reserved -= reserved
+            self._left += reserved - used
+
+
+class Task(NamedTuple):
+    start: int
+    stop: int
+    reserved: int
+
+
+class Dispatcher:
+    """Runs the jobs of any number of chains, each from its own thread."""
+
+    def __init__(self, workers: Threads, budget: Budget) -> None:
+        self.workers, self.budget = workers, budget
+        #: Held while an outcome changes, so that a checkpoint sees whole tasks.
+        self.lock = threading.Lock()
+        self._seconds_per_step: dict[str, float] = {}
+
+    def complete(self, job: Job, outcome: Outcome) -> Outcome:
+        """Run the walkers of a job that are not yet done, filling in its outcome."""
+        running: dict[Future, Task] = {}
+        finished: SimpleQueue[Future] = SimpleQueue()
+        waiting = ~outcome.done
+        # How many evaluations rejection takes is random; a task that runs out is given more.
+        each = job.records * job.steps * (8 if job.kind == "reject" else 1)
+        budget = Budget() if job.kind == "record" else self.budget
+
+        def submit(task: Task, with_model: bool) -> None:
+            allowance = (
+                task.reserved + (job.kind != "reject") if budget.max_evaluations else UNLIMITED
+            )
+            part = job.part(task.start, task.stop)
+            future = self.workers.submit(part, allowance, budget.seconds_left, with_model)
+            running[future] = task
+            future.add_done_callback(finished.put)
+
+        try:
+            while running or waiting.any():
+                budget.check_time()
+                if self.workers.stop[0]:
+                    raise UnfinishedError("Stopped.")
+                while len(running) < 2 * self.workers.slots and waiting.any():
+                    start = int(waiting.argmax())
+                    count = budget.reserve(each, self._task_size(job, waiting, start))
+                    if not count:
+                        break
+                    waiting[start : start + count] = False
+                    submit(Task(start, start + count, count * each), with_model=False)
+                try:
+                    future = finished.get(timeout=POLL_SECONDS)
+                except Empty:
+                    continue
+                task = running.pop(future)
+                if future.result() is None:
+                    submit(task, with_model=True)
+                    continue
+                part, seconds = future.result()
+                budget.settle(task.reserved, part.count(EVALUATED))
+                if not part.done.all():
+                    waiting[task.start : task.stop], each = True, 2 * each
+                    continue
+                self._seconds_per_step[job.kind] = seconds / (
+                    len(part.done) * job.records * job.steps
+                )
+                with self.lock:
+                    outcome.rows[task.start : task.stop] = part.rows
+                    outcome.tally[:] += part.tally
+                    outcome.done[task.start : task.stop] = True
+        finally:
+            for future in running:
+                future.cancel()
+        return outcome
+
+    def _task_size(self, job: Job, waiting: np.ndarray, start: int) -> int:
+        """Return how many walkers to send together. This affects the speed and never the result."""
+        model = self.workers.model
+        guess = model.target.cost * 2e-6 if model.density.is_native else inf
+        if job.kind != "record":
+            guess = min(self._seconds_per_step.get(kind, guess) for kind in ("draw", "walk"))
+        per_walker = self._seconds_per_step.get(job.kind, guess) * job.records * job.steps
+        shortest, longest = (
+            seconds / max(per_walker, 1e-9) for seconds in self.workers.task_seconds
+        )
+        fair_share = (job.walkers - start) / (2 * self.workers.slots)
+        size = max(1, int(min(max(fair_share, shortest), longest)))
+        group_end = (start // job.group_size + 1) * job.group_size
+        run = waiting[start : min(start + size, group_end)]
+        return len(run) if run.all() else int(run.argmin())

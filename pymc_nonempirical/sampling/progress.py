@@ -1,0 +1,74 @@
+"""A live table of the chains, for a terminal or a notebook."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from pymc_nonempirical.sampling.chains import Chain
+from pymc_nonempirical.smc.state import COLLECTING
+
+REFRESH_SECONDS = 0.25
+COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evaluations", "")
+
+
+def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
+    """Return a row for each chain. The bar is for the stage under way."""
+    table = Table(*COLUMNS, box=None, caption=f"{seconds:.0f} s", caption_justify="left")
+    for index, chain in enumerate(chains):
+        state, pending = chain.state, chain.pending[-1:]
+        if not state.stages:
+            cells = ["prior", "", "", "", ""]
+        else:
+            last = state.last
+            final = state.phase == COLLECTING or state.level.is_final
+            cells = [
+                "done" if chain.done else "drawing" if final else str(state.stages),
+                f"{last.temperature:.3g}",
+                f"{last.constraints_met:.0%}",
+                "" if np.isnan(last.acceptance) else f"{last.acceptance:.0%}",
+                f"{state.total('evaluations'):,.0f}",
+            ]
+        share = float(pending[0].done.mean()) if pending else float(chain.done)
+        table.add_row(str(index), *cells, ProgressBar(total=1, completed=share, width=10))
+    return table
+
+
+@contextmanager
+def show_progress(chains: Sequence[Chain], enabled: bool) -> Iterator[Callable[[], None]]:
+    """Yield a function to call whenever the display may be refreshed."""
+    if not enabled:
+        yield lambda: None
+        return
+    started = shown = time.monotonic()
+    table = lambda: progress_table(chains, time.monotonic() - started)
+
+    def refresh() -> None:
+        nonlocal shown
+        if time.monotonic() - shown > REFRESH_SECONDS:
+            draw(table())
+            shown = time.monotonic()
+
+    with _display(table()) as draw:
+        try:
+            yield refresh
+        finally:
+            draw(table())
+
+
+@contextmanager
+def _display(first: Table) -> Iterator[Callable[[Table], None]]:
+    console = Console()
+    if console.is_jupyter:
+        # rich's own live display would need ipywidgets.
+        from IPython.display import display
+
+        yield display(first, display_id=True).update
+    else:
+        with Live(first, console=console, auto_refresh=False) as live:
+            yield lambda table: live.update(table, refresh=True)

@@ -1,0 +1,132 @@
+"""Where tasks run: on threads for a compiled model, on processes or an executor for any other."""
+
+import multiprocessing
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import cloudpickle
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.smc.walkers import Job, Outcome
+
+# An executor does not say how many workers it has, so jobs are cut finely enough for this many.
+ASSUMED_WORKERS = 128
+MODELS_KEPT_BY_A_WORKER = 4
+
+
+class Finished(NamedTuple):
+    """A task's outcome, and how long the worker took over it."""
+
+    outcome: Outcome
+    seconds: float
+
+
+class Threads:
+    """Tasks on threads of this process."""
+
+    #: The range of durations to aim for: above the overhead of a task, and short enough to stop.
+    task_seconds = (0.004, 0.05)
+
+    def __init__(self, model: CompiledModel, executor: Executor, slots: int) -> None:
+        self.model, self.executor, self.slots = model, executor, slots
+        self.stop = np.zeros(1, bool)
+
+    def submit(self, job: Job, allowance: int, seconds_left: float, with_model: bool) -> Future:
+        """Start a task. Its result is `Finished`, or None if it must be sent again with the model."""
+        return self.executor.submit(self._run, job, allowance)
+
+    def _run(self, job: Job, allowance: int) -> Finished:
+        started = time.perf_counter()
+        return Finished(self.model.run(job, self.stop, allowance), time.perf_counter() - started)
+
+
+class Remote(Threads):
+    """Tasks on any executor. A worker that has not yet seen the model asks for it."""
+
+    task_seconds = (0.03, 0.3)
+
+    def __init__(self, model: CompiledModel, executor: Executor, slots: int) -> None:
+        super().__init__(model, executor, slots)
+        self.token, self.payload = uuid.uuid4().hex, cloudpickle.dumps(model)
+
+    def submit(self, job: Job, allowance: int, seconds_left: float, with_model: bool) -> Future:
+        payload = self.payload if with_model else None
+        # Dask takes calls with equal arguments for one call, so each carries a number of its own.
+        task = cloudpickle.dumps((job, allowance, seconds_left, uuid.uuid4().int))
+        return self.executor.submit(_run_remotely, self.token, task, payload)
+
+
+_models: dict[str, CompiledModel] = {}
+_loading = threading.Lock()
+
+
+def _run_remotely(token: str, task: bytes, payload: bytes | None) -> Finished | None:
+    with _loading:
+        if token not in _models:
+            if payload is None:
+                return None
+            _remember(token, cloudpickle.loads(payload))
+        model = _models[token]
+    job, allowance, seconds_left, _ = cloudpickle.loads(task)
+    started = time.perf_counter()
+    late = lambda: time.perf_counter() - started > seconds_left
+    return Finished(model.run(job, None, allowance, late), time.perf_counter() - started)
+
+
+def _remember(token: str, model: CompiledModel) -> None:
+    model.load()
+    _models[token] = model
+    while len(_models) > MODELS_KEPT_BY_A_WORKER:
+        del _models[next(iter(_models))]
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threadpool_limits(1)
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+
+
+def _leave_with_parent() -> None:
+    """End this worker when the process that started it is killed."""
+    parent = multiprocessing.parent_process()
+    if parent is not None:
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
+
+
+@contextmanager
+def open_workers(model: CompiledModel, cores: int, executor: Executor | None) -> Iterator[Threads]:
+    """Start the workers that suit a model, and leave none behind."""
+    if executor is not None:
+        yield Remote(model, executor, ASSUMED_WORKERS)
+    elif model.density.is_native or cores == 1 or multiprocessing.current_process().daemon:
+        with ThreadPoolExecutor(cores, thread_name_prefix="pne-worker") as pool:
+            threads = Threads(model, pool, cores)
+            try:
+                yield threads
+            finally:
+                threads.stop[0] = True
+    else:
+        # Asking for the default context would fix the start method for the whole program.
+        method = multiprocessing.get_start_method(allow_none=True)
+        context = multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
+        others = set(multiprocessing.active_children())
+        with ProcessPoolExecutor(cores, context, _start_worker) as processes:
+            remote = Remote(model, processes, cores)
+            try:
+                # Forked workers start here, before any thread of ours, and inherit the model.
+                _models[remote.token] = model
+                processes.submit(bool)
+                del _models[remote.token]
+                yield remote
+            finally:
+                for process in set(multiprocessing.active_children()) - others:
+                    process.kill()

@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo on plain arrays. Nothing here knows about PyMC."""

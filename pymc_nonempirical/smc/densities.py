@@ -1,0 +1,309 @@
+"""Densities fitted to particles, for proposals and for bridge sampling.
+
+A density is a mixture of Student-t components, optionally behind a *warp* that makes each
+coordinate's marginal standard normal. It is packed into one flat table for the compiled kernels:
+
+    components, largest rank, knots per coordinate, z of the last knot,
+    the knots of each coordinate,
+    per component: log weight - log determinant, rank, mean, scale, stretches, directions.
+
+A component's covariance is diagonal, stretched along a few directions. Directions that sampling
+noise alone would explain are left out, which both regularises the fit and makes it cheap.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from pymc_nonempirical.smc.native import kernel
+
+HEADER = 4
+MOST_COMPONENTS = 16
+
+
+def fit_warp(points: np.ndarray, effective: float) -> np.ndarray:
+    """Fit a piecewise linear map from each coordinate to a standard normal, as a table."""
+    per_side = int(np.clip(effective**0.25, 2, 8))
+    reach = float(np.clip(-ndtri(min(3 / effective, 0.5)), 1.0, 3.0))
+    levels = ndtr(np.linspace(-reach, reach, 2 * per_side + 1))
+    ordered = np.sort(points, axis=0)
+    knots = ordered[(levels * len(points)).astype(int)].T
+    # Copies of one particle would make knots coincide.
+    least = 1e-3 * spread_of(ordered)[:, None] * np.arange(len(levels)) / len(levels)
+    knots = np.maximum.accumulate(knots - least, axis=1) + least
+    return np.concatenate([[0, 0, len(levels), reach], knots.ravel()])
+
+
+def spread_of(ordered: np.ndarray) -> np.ndarray:
+    """Return a robust, positive standard deviation of each sorted column."""
+    low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
+    spread = np.where(high > low, high - low, ordered[-1] - ordered[0]) / 2.56
+    return np.maximum(spread, 1e-12 * np.abs(high) + 1e-150)
+
+
+def fit_mixture(
+    points: np.ndarray, effective: float, most: int, warp: np.ndarray | None = None
+) -> np.ndarray:
+    """Fit up to ``most`` components, by halving each along its longest axis and refitting."""
+    if warp is not None:
+        points = warp_all(warp, points)
+    centred = points - points.mean(axis=0)
+    standard = centred / np.maximum(centred.std(axis=0), 1e-150)
+    shares = np.ones((1, len(points)))
+    table = _fit_components(points, shares, effective)
+    for _ in range(int(math.log2(most))):
+        shares = np.concatenate([_halve(standard, share) for share in shares])
+        for _ in range(3):
+            table = _fit_components(points, shares, effective)
+            shares = _responsibilities(table, points)
+    if warp is None:
+        return table
+    return np.concatenate([table[:2], warp[2:], table[HEADER:]])
+
+
+def affordable_components(effective: float, dimension: int) -> int:
+    """Return how many components this many independent points can support."""
+    return int(np.clip(effective / (3 * dimension + 12), 1, MOST_COMPONENTS))
+
+
+def _halve(standard: np.ndarray, share: np.ndarray) -> np.ndarray:
+    centred = standard - share @ standard / max(share.sum(), 1e-300)
+    axis = np.linalg.eigh((centred.T * share) @ centred)[1][:, -1]
+    side = centred @ axis > 0
+    return np.stack([share * side, share * ~side])
+
+
+def _fit_components(points: np.ndarray, shares: np.ndarray, effective: float) -> np.ndarray:
+    count, dimension = points.shape
+    masses = shares.sum(axis=1)
+    usable = (masses * effective / count >= 4) | (masses == masses.max())
+    shares, masses = shares[usable], masses[usable]
+    means = shares @ points / masses[:, None]
+    centred = points - means[:, None]
+    covariances = (centred * shares[..., None]).swapaxes(1, 2) @ centred / masses[:, None, None]
+    scales = np.sqrt(np.einsum("kii->ki", covariances))
+    scales = np.maximum(scales, 1e-14 * np.abs(means) + 1e-150)
+    variances, directions = np.linalg.eigh(covariances / scales[:, None] / scales[..., None])
+
+    # Marchenko-Pastur: the eigenvalues that uncorrelated coordinates would show.
+    noise = np.sqrt(dimension * count / (masses * effective))[:, None]
+    lowest = np.where(noise < 0.9, (1 - noise) ** 2, -np.inf)
+    bulk = (variances >= lowest) & (variances <= (1 + noise) ** 2)
+    level = np.maximum(((variances * bulk).sum(axis=1) + 1e-3) / (bulk.sum(axis=1) + 1e-3), 1e-3)
+    variances = np.where(variances < 1, variances / (1 - np.minimum(noise, 0.9) ** 2), variances)
+    stretches = np.where(bulk, 1, np.sqrt(np.maximum(variances, 1e-15) / level[:, None]))
+    scales = scales * np.sqrt(level)[:, None]
+
+    ranks = dimension - bulk.sum(axis=1)
+    kept = np.argsort(bulk, axis=1, kind="stable")[:, : ranks.max()]
+    each = np.arange(len(masses))[:, None]
+    log_weights = np.log(masses / masses.sum()) - np.log(scales * stretches).sum(axis=1)
+    blocks = [log_weights, ranks, means, scales, stretches[each, kept], directions[each, :, kept]]
+    body = np.concatenate([block.reshape(len(masses), -1) for block in blocks], axis=1)
+    return np.concatenate([[len(masses), ranks.max(), 0, 0], body.ravel()])
+
+
+@kernel
+def warp_one(table: np.ndarray, j: int, x: float) -> tuple[float, float]:
+    """Map coordinate ``j`` to its normal score; also return the slope dx/dz there."""
+    knots = int(table[2])
+    first, spacing = HEADER + j * knots, 2 * table[3] / (knots - 1)
+    piece = 0
+    for k in range(1, knots - 1):
+        piece += x > table[first + k]
+    slope = (table[first + piece + 1] - table[first + piece]) / spacing
+    return piece * spacing - table[3] + (x - table[first + piece]) / slope, slope
+
+
+@kernel
+def unwarp_one(table: np.ndarray, j: int, z: float) -> tuple[float, float]:
+    """Invert `warp_one`."""
+    knots = int(table[2])
+    first, spacing = HEADER + j * knots, 2 * table[3] / (knots - 1)
+    piece = int(min(max((z + table[3]) / spacing, 0), knots - 2))
+    slope = (table[first + piece + 1] - table[first + piece]) / spacing
+    return table[first + piece] + (z + table[3] - piece * spacing) * slope, slope
+
+
+@kernel
+def warp_point(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
+    """Warp or unwarp a point in place, if the table has a warp; return log |dx/dz|."""
+    if table[2] == 0:
+        return 0.0
+    total, product = 0.0, 1.0
+    for j in range(len(point)):
+        point[j], slope = (
+            warp_one(table, j, point[j]) if forward else unwarp_one(table, j, point[j])
+        )
+        product *= slope
+        if not 1e-100 < product < 1e100:
+            total, product = total + np.log(product), 1.0
+    return total + np.log(product)
+
+
+@kernel
+def warp_all(table: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the normal scores of many points."""
+    scores = points.copy()
+    for point in scores:
+        warp_point(table, point, True)
+    return scores
+
+
+@kernel
+def _freedom(dimension: int) -> float:
+    """Degrees of freedom: heavy tails in few dimensions, a matching radius in many."""
+    return 5.0 + 2.0 * dimension
+
+
+@kernel
+def _locate(table: np.ndarray, dimension: int, component: int) -> tuple[int, int, int, int]:
+    """Return where a component's mean, scale, stretches and directions start."""
+    rank = int(table[1])
+    size = 2 + 2 * dimension + rank + rank * dimension
+    mean = HEADER + int(table[2]) * dimension + component * size + 2
+    return mean, mean + dimension, mean + 2 * dimension, mean + 2 * dimension + rank
+
+
+@kernel
+def _project(table: np.ndarray, start: int, vector: np.ndarray) -> float:
+    """Dot a vector with part of the table, in four sums so that the additions overlap."""
+    a = b = c = d = 0.0
+    at, whole = np.uintp(start), np.uintp(len(vector) // 4 * 4)
+    one, two, three = np.uintp(1), np.uintp(2), np.uintp(3)
+    for j in range(np.uintp(0), whole, np.uintp(4)):
+        a += table[at + j] * vector[j]
+        b += table[at + j + one] * vector[j + one]
+        c += table[at + j + two] * vector[j + two]
+        d += table[at + j + three] * vector[j + three]
+    for j in range(whole, np.uintp(len(vector))):
+        a += table[at + j] * vector[j]
+    return (a + b) + (c + d)
+
+
+@kernel
+def _distance(table: np.ndarray, component: int, point: np.ndarray, work: np.ndarray) -> float:
+    """Return the squared Mahalanobis distance of a point from a component."""
+    dimension = len(point)
+    mean, scale, stretches, directions = _locate(table, dimension, component)
+    squared = 0.0
+    for j in range(dimension):
+        work[j] = (point[j] - table[mean + j]) / table[scale + j]
+        squared += work[j] ** 2
+    for r in range(int(table[mean - 1])):
+        along = _project(table, directions + r * dimension, work)
+        squared += along**2 * (1 / table[stretches + r] ** 2 - 1)
+    return max(squared, 0.0)
+
+
+@kernel
+def log_mixture(
+    table: np.ndarray, point: np.ndarray, shares: np.ndarray, work: np.ndarray
+) -> float:
+    """Return the log density at a warped point, up to a constant, and each component's share."""
+    dimension, freedom = len(point), _freedom(len(point))
+    largest = -np.inf
+    for k in range(len(shares)):
+        log_weight = table[_locate(table, dimension, k)[0] - 2]
+        squared = _distance(table, k, point, work)
+        shares[k] = log_weight - (freedom + dimension) / 2 * np.log1p(squared / freedom)
+        largest = max(largest, shares[k])
+    total = 0.0
+    for k in range(len(shares)):
+        shares[k] = np.exp(shares[k] - largest)
+        total += shares[k]
+    for k in range(len(shares)):
+        shares[k] /= total
+    return largest + np.log(total)
+
+
+@kernel
+def _responsibilities(table: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return each component's share of each point."""
+    shares, work = np.empty((len(points), int(table[0]))), np.empty(points.shape[1])
+    for i in range(len(points)):
+        log_mixture(table, points[i], shares[i], work)
+    return shares.T
+
+
+@kernel
+def _weight(table: np.ndarray, dimension: int, component: int) -> float:
+    """Return a component's weight in the mixture."""
+    mean, scale, stretches, _ = _locate(table, dimension, component)
+    total, product = table[mean - 2], 1.0
+    for at in range(scale, stretches + int(table[mean - 1])):
+        product *= table[at]
+        if not 1e-100 < product < 1e100:
+            total, product = total + np.log(product), 1.0
+    return np.exp(total + np.log(product))
+
+
+@kernel
+def step_within_mixture(
+    table: np.ndarray,
+    point: np.ndarray,
+    size: float,
+    shares: np.ndarray,
+    work: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Move a warped point in place, reversibly with respect to the mixture.
+
+    Size 1 is an independent draw. Smaller sizes pick a component by its share of the point, then
+    make a Crank-Nicolson step under the Student-t's latent variance.
+    """
+    dimension, freedom = len(point), _freedom(len(point))
+    component, pick = 0, rng.random()
+    while component < len(shares) - 1:
+        pick -= shares[component] if size < 1 else _weight(table, dimension, component)
+        if pick < 0:
+            break
+        component += 1
+    if size < 1:
+        squared = _distance(table, component, point, work)
+        variance = (freedom + squared) / (2 * rng.standard_gamma((freedom + dimension) / 2))
+    else:
+        variance = freedom / (2 * rng.standard_gamma(freedom / 2))
+
+    mean, scale, stretches, directions = _locate(table, dimension, component)
+    for j in range(dimension):
+        work[j] = rng.standard_normal()
+    for r in range(int(table[mean - 1])):
+        direction = table[directions + r * dimension :]
+        extra = _project(direction, 0, work) * (table[stretches + r] - 1)
+        for j in range(dimension):
+            work[j] += extra * direction[j]
+    memory, noise = np.sqrt(1 - size**2), size * np.sqrt(variance)
+    for j in range(dimension):
+        centre = table[mean + j]
+        point[j] = centre + memory * (point[j] - centre) + noise * table[scale + j] * work[j]
+
+
+@kernel
+def log_density(table: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return the normalised log density at each point."""
+    dimension, freedom = points.shape[1], _freedom(points.shape[1])
+    constant = math.lgamma((freedom + dimension) / 2) - math.lgamma(freedom / 2)
+    constant -= dimension / 2 * np.log(freedom * np.pi)
+    result, shares, work = np.empty(len(points)), np.empty(int(table[0])), np.empty(dimension)
+    for i, point in enumerate(points.copy()):
+        log_slope = warp_point(table, point, True)
+        result[i] = constant - log_slope + log_mixture(table, point, shares, work)
+    return result
+
+
+@kernel
+def draw_from(
+    table: np.ndarray, count: int, dimension: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw independent points."""
+    points, shares, work = (
+        np.zeros((count, dimension)),
+        np.empty(int(table[0])),
+        np.empty(dimension),
+    )
+    for point in points:
+        step_within_mixture(table, point, 1.0, shares, work, rng)
+        warp_point(table, point, False)
+    return points

@@ -1,0 +1,72 @@
+"""Estimates of the log evidence and of their variance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from pymc_nonempirical.smc.resampling import relative_weights
+
+
+class Estimate(NamedTuple):
+    log_z: float
+    variance: float
+
+
+def log_mean_exp(values: np.ndarray) -> float:
+    """Return the log of the mean of ``exp(values)``."""
+    return float(values.max() + np.log(relative_weights(values).mean()))
+
+
+def walker_influence(weights: np.ndarray) -> np.ndarray:
+    """Return each walker's share of the relative error in the mean of weights (walker, record)."""
+    return (weights.mean(axis=1) / weights.mean() - 1) / len(weights)
+
+
+def added_variance(influence: np.ndarray, parents: np.ndarray, earlier: np.ndarray) -> float:
+    """Return what one stage adds to the variance of the log evidence.
+
+    Walkers are nearly independent (Dau and Chopin 2022). What is left of their dependence is
+    counted by summing siblings, and by their covariance with their parent's ``earlier`` influence.
+    """
+    families = np.bincount(parents, influence, minlength=len(earlier))
+    return float(families @ families + 2 * families @ earlier)
+
+
+def bridge(at_draws: np.ndarray, at_proposals: np.ndarray, effective: float) -> Estimate | None:
+    """Estimate the evidence by bridge sampling (Meng and Wong 1996).
+
+    The arguments are log(unnormalised posterior / proposal density) at posterior draws, worth
+    ``effective`` independent ones, and at independent draws from the proposal. The variance is
+    that of Fruehwirth-Schnatter (2004). Return None if the two overlap too little to tell.
+    """
+    if not np.isfinite(at_proposals).any():
+        return None
+    odds = np.log(effective / len(at_proposals))
+
+    def terms(log_z: float) -> tuple[np.ndarray, np.ndarray]:
+        return expit(at_proposals - log_z + odds), expit(log_z - at_draws - odds)
+
+    def imbalance(log_z: float) -> float:
+        from_proposals, from_draws = terms(log_z)
+        return float(from_proposals.sum() - effective * from_draws.mean())
+
+    both = np.concatenate([at_draws, at_proposals[np.isfinite(at_proposals)]])
+    log_z = brentq(imbalance, at_draws.min() - 50, both.max() + 50, xtol=1e-6, maxiter=2000)
+    from_proposals, from_draws = terms(log_z)
+    if from_proposals.sum() < 5:
+        return None
+    variance = from_proposals.var() / from_proposals.mean() ** 2 / len(at_proposals)
+    variance += from_draws.var() / from_draws.mean() ** 2 / effective
+    return Estimate(log_z, float(variance))
+
+
+def combine(annealed: Estimate, bridged: Estimate) -> Estimate:
+    """Weight two estimates by their precision; if they clash, let the variance say so."""
+    total = annealed.variance + bridged.variance + 1e-300
+    gap = bridged.log_z - annealed.log_z
+    if gap**2 > 25 * total:
+        return Estimate(annealed.log_z + gap / 2, gap**2 / 4)
+    share = annealed.variance / total
+    return Estimate(annealed.log_z + share * gap, share * bridged.variance)

@@ -1,0 +1,88 @@
+"""The sampler's settings."""
+
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+from pymc_nonempirical.smc.target import Target
+
+PRESET_KEEP = {"smc-features": 0.6, "smc-eem": 0.4}
+FEWEST_PARTICLES = 64
+MOST_NUMBERS = 2 * 10**9
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuse anything but a whole number of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `pymc_nonempirical.sample` for their meaning."""
+
+    draws: int
+    preset: str | None = None
+    particles: int | None = None
+    keep: float | None = None
+    effort: float = 1.0
+    max_steps: int | None = None
+    max_stages: int = 1000
+
+    @classmethod
+    def from_keywords(cls, draws: int, keywords: dict[str, Any]) -> "Settings":
+        known = [field.name for field in fields(cls)][1:]
+        for name in keywords.keys() - known:
+            guess = "".join(f" Did you mean `{g}`?" for g in get_close_matches(name, known, 1))
+            raise TypeError(
+                f"Unknown setting `{name}`.{guess} The settings are: {', '.join(known)}."
+            )
+        return cls(draws, **keywords)
+
+    def __post_init__(self) -> None:
+        if self.preset is not None and self.preset not in PRESET_KEEP:
+            raise ValueError(f"Unknown preset {self.preset!r}. Use one of {list(PRESET_KEEP)}.")
+        check_count("draws", self.draws, 10 if self.preset else 1)
+        check_count("max_stages", self.max_stages)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps)
+        if self.particles is not None:
+            check_count("particles", self.particles, FEWEST_PARTICLES)
+        if self.keep is not None and not (isinstance(self.keep, Real) and 0.1 <= self.keep <= 0.9):
+            raise ValueError(f"`keep` must lie between 0.1 and 0.9, not {self.keep!r}.")
+        if not (isinstance(self.effort, Real) and 0 < self.effort <= 1000):
+            raise ValueError(f"`effort` must be above 0 and at most 1000, not {self.effort!r}.")
+        if self.preset and (self.particles is not None or self.effort != 1):
+            raise ValueError(
+                "A preset anneals `draws` particles and counts its own moves. "
+                "Leave out `particles` and `effort`."
+            )
+
+    def check_against(self, target: Target, chains: int) -> None:
+        """Refuse what does not suit this model, before sampling starts."""
+        if self.preset == "smc-eem" and target.has_likelihood:
+            raise ValueError(
+                'preset="smc-eem" has no likelihood. Use preset="smc-features", or `likelihood=False`.'
+            )
+        numbers = chains * max(self.draws, self.population(target)) * target.width
+        if numbers > MOST_NUMBERS:
+            raise ValueError(
+                f"This run would hold {numbers:,} numbers, and the limit is {MOST_NUMBERS:,} (16 GB). "
+                "Ask for fewer `draws`, `chains` or `particles`."
+            )
+
+    @property
+    def share_kept(self) -> float:
+        return self.keep or PRESET_KEEP.get(self.preset or "", 0.4)
+
+    def population(self, target: Target) -> int:
+        """Return the number of particles to anneal in a chain."""
+        if self.preset:
+            return self.draws
+        for_accuracy = max(2000 if target.cost < 10 else 1000, min(20 * target.dimension, 4000))
+        return self.particles or max(for_accuracy, min(self.draws // 16, 50_000))
+
+    def most_steps(self, target: Target) -> int:
+        """Return the cap on the moves between kept particles."""
+        return self.max_steps or int(self.effort * (300 + 50 * target.dimension)) + 1

@@ -1,0 +1,326 @@
+"""One stage of one chain: ``state = stage(target, settings, state, rng, run)``.
+
+A chain is two islands of particles that never mix. Each is moved by proposals fitted on the other,
+because proposals fitted on the particles that they move bias the evidence. Annealing is waste-free
+(Dau and Chopin 2022): a few particles are resampled, and several points of each one's walk are
+kept. At the last level, the walks go on until there are enough draws.
+"""
+
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from pymc_nonempirical.smc import densities, evidence, schedule
+from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
+from pymc_nonempirical.smc.mixing import arm_costs, arm_probabilities, measure_mixing
+from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
+from pymc_nonempirical.smc.published import published_stage
+from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
+from pymc_nonempirical.smc.settings import Settings
+from pymc_nonempirical.smc.state import ANNEALING, COLLECTING, DONE, State
+from pymc_nonempirical.smc.target import Level, Target
+from pymc_nonempirical.smc.walkers import JUMPS, PROPOSED, Job, Outcome, Runner, walker_seeds
+
+RECORDS = 4
+# Moves between kept particles, in units of the measured memory.
+ANNEALING_SPACING, DRAW_SPACING = 0.5, 1.6
+# Particles that are still this correlated with their start are moved again at the same level.
+UNSETTLED = 0.45
+MOST_GUIDE_POINTS = 4000
+
+
+def stage(
+    target: Target, settings: Settings, state: State, rng: np.random.Generator, run: Runner
+) -> State:
+    """Advance a chain that is not yet done."""
+    if state.stages == 0:
+        return _draw_prior(target, state, _whole_islands(settings.population(target)), rng, run)
+    if state.phase == ANNEALING and not state.level.is_final:
+        if state.stages >= settings.max_stages:
+            raise cannot_finish(target, state, f"It took all of `max_stages`={state.stages}")
+        if reason := schedule.why_out_of_reach(state.path, target.discrepancies(state.rows)):
+            raise cannot_finish(target, state, reason)
+    if settings.preset:
+        return published_stage(target, settings, state, rng, run)
+    if state.phase == ANNEALING and (tries := _tries_if_rejection_wins(target, settings, state)):
+        return _reject(target, settings, state, tries, rng, run)
+    if state.phase == ANNEALING and not (
+        state.level.is_final and state.settled and state.tally.size
+    ):
+        return _anneal(target, settings, state, rng, run)
+    return _collect(target, settings, state, rng, run)
+
+
+def _whole_islands(particles: int) -> int:
+    return 2 * RECORDS * ceil(particles / (2 * RECORDS))
+
+
+def _draw_prior(
+    target: Target, state: State, count: int, rng: np.random.Generator, run: Runner
+) -> State:
+    outcome = run(Job("draw", state.level, walker_seeds(rng, count), target.width))
+    discrepancies = target.discrepancies(outcome.rows[:, 0])
+    known = np.isfinite(discrepancies).sum(axis=0)
+    return state.after(
+        target,
+        [outcome],
+        particles=outcome.rows,
+        ancestors=np.arange(count),
+        parents=np.arange(count),
+        influence=np.zeros(count),
+        prior_shares=(discrepancies == 0).sum(axis=0) / np.where(known, known, np.nan),
+    )
+
+
+def _tries_if_rejection_wins(target: Target, settings: Settings, state: State) -> int:
+    """Return the prior draws needed per exact draw, or 0 if annealing is expected to cost less."""
+    if target.has_likelihood:
+        return 0
+    if state.tally.size:
+        if not state.level.is_final:
+            return 0
+        log_tries = -state.last.log_z
+        costs = arm_costs(target, moves_for(target), state.tally)
+        per_draw = 1.5 * DRAW_SPACING * state.memory * np.average(costs, None, state.tally[:, 0])
+    else:
+        log_weights = schedule.log_weights(target, state.rows, state.level, target.final_level())
+        hits = np.isfinite(log_weights).sum()
+        if hits < 5:
+            return 0
+        log_tries = np.log(len(state.rows) / hits)
+        annealed = (1 + log_tries) * settings.population(target) / settings.draws
+        per_draw = (6 + target.dimension) * (1 + annealed / 4)
+    affordable = per_draw / (1 + target.prior_cost / target.cost)
+    return ceil(np.exp(log_tries)) if log_tries <= np.log(max(affordable, 1.2)) else 0
+
+
+def _reject(
+    target: Target,
+    settings: Settings,
+    state: State,
+    tries: int,
+    rng: np.random.Generator,
+    run: Runner,
+) -> State:
+    """Finish with exact, independent draws."""
+    count = max(settings.draws, settings.population(target) // 4)
+    records = ceil(count / 4000)
+    seeds, level = walker_seeds(rng, ceil(count / records)), target.final_level()
+    outcome = run(Job("reject", level, seeds, target.width, records=records, steps=tries))
+    rows = outcome.rows.reshape(-1, 1, target.width)
+    share = (len(rows) - 1) / (outcome.count(PROPOSED) - 1)
+    return state.after(
+        target,
+        [outcome],
+        phase=DONE,
+        thresholds=level.thresholds,
+        particles=rows,
+        ancestors=np.arange(len(rows)),
+        log_z=np.log([share]),
+        variance=(1 - share) / len(rows),
+    )
+
+
+def _anneal(
+    target: Target, settings: Settings, state: State, rng: np.random.Generator, run: Runner
+) -> State:
+    """Go to the next level if the particles are fit to, then resample and move them."""
+    size = _whole_islands(settings.population(target))
+    level = _next_level(target, settings, state) if state.settled else state.level
+    log_weights = schedule.log_weights(target, state.rows, state.level, level).reshape(2, -1)
+    survivors = min(effective_size(relative_weights(island)) for island in log_weights)
+
+    if survivors < size / 2 * settings.share_kept / 4 and state.settled:
+        # A plateau forces a steep step: look harder at this level first.
+        steps = state.memory if state.tally.size else 1
+        affordable = min(3e6 / (target.cost * steps), 4e6 / target.width)
+        if 4 * len(state.rows) <= max(affordable, 16 * size):
+            size, level = 4 * len(state.rows), state.level
+            if not state.tally.size:
+                return _draw_prior(target, state, size, rng, run)
+            log_weights = np.zeros((2, len(state.rows) // 2))
+        elif survivors < 2:
+            if state.temperature == 1 or state.waiting or not state.thresholds.any():
+                raise cannot_finish(target, state, NO_SURVIVORS.format(count=len(state.rows)))
+            return _anneal(target, settings, replace(state, waiting=True), rng, run)
+
+    weights = np.array([relative_weights(island) for island in log_weights])
+    by_walker = weights.reshape(2, -1, state.particles.shape[1])
+    influence = np.concatenate([evidence.walker_influence(island) / 2 for island in by_walker])
+    picked = _resample_islands(weights, size // RECORDS, rng)
+    parents = picked // state.particles.shape[1]
+    steps, capped = _spacing(target, settings, state, ANNEALING_SPACING)
+    guides = _guides(target, state.rows, weights, level, 0.6, rng)
+    starts = state.rows[picked]
+    outcome, tally = _walk(target, state, guides, starts, RECORDS, steps, rng, run)
+    mixing = measure_mixing(target, np.concatenate([starts[:, None], outcome.rows], axis=1), steps)
+    return state.after(
+        target,
+        [outcome],
+        steps=steps * RECORDS,
+        correlation=mixing.end_to_end,
+        capped=capped,
+        temperature=level.temperature,
+        thresholds=level.thresholds,
+        particles=outcome.rows,
+        ancestors=state.ancestors[parents],
+        parents=parents,
+        influence=influence,
+        log_z=state.log_z + [evidence.log_mean_exp(island) for island in log_weights],
+        variance=state.variance
+        + evidence.added_variance(influence, state.parents, state.influence),
+        tally=tally,
+        memory=min(mixing.memory, 4 * state.memory + 4),
+        settled=mixing.end_to_end < UNSETTLED ** min(settings.effort, 1) or capped,
+    )
+
+
+def _next_level(target: Target, settings: Settings, state: State) -> Level:
+    if state.waiting and state.temperature < 1:
+        wanted = settings.share_kept * len(state.rows)
+        temperature = schedule.raise_temperature(
+            target.log_likelihood(state.rows), state.level, wanted
+        )
+        return state.level._replace(temperature=temperature)
+    return schedule.next_level(target, state.rows, state.level, settings.share_kept)
+
+
+def _collect(
+    target: Target, settings: Settings, state: State, rng: np.random.Generator, run: Runner
+) -> State:
+    """Extend the walks at the last level, refitting the moves each time the draws quadruple."""
+    weights = np.ones((2, len(state.rows) // 2))
+    guides = _guides(target, state.rows, weights, state.level, 0.7 if state.phase else 0.4, rng)
+    earlier = state.particles if state.phase == COLLECTING else state.particles[:, :0]
+    have = earlier.shape[1]
+    wanted = max(ceil(settings.draws / len(earlier)), 2)
+    records = wanted - have if wanted <= 6 * max(have, 1) else max(3 * have, RECORDS)
+    steps, capped = _spacing(target, settings, state, DRAW_SPACING)
+    starts = state.particles[:, -1].copy()
+    outcome, tally = _walk(target, state, guides, starts, records, steps, rng, run)
+    paths = np.concatenate([starts[:, None], outcome.rows[:, :RECORDS]], axis=1)
+    mixing = measure_mixing(target, paths, steps)
+    particles = np.concatenate([earlier, outcome.rows], axis=1) if have else outcome.rows
+    finished = have + records == wanted
+
+    outcomes, log_z, variance = [outcome], state.log_z, state.variance
+    if finished:
+        estimate = evidence.Estimate(state.last.log_z, max(variance, 0.0))
+        if target.normalised:
+            worth = (1 - mixing.between_records) / (1 + mixing.between_records)
+            effort = state.total("evaluations") / 20
+            bridged, evaluated = _bridge(target, particles, worth, effort, rng, run)
+            outcomes.append(evaluated)
+            estimate = evidence.combine(estimate, bridged) if bridged else estimate
+        log_z, variance = np.array([estimate.log_z]), estimate.variance
+    return state.after(
+        target,
+        outcomes,
+        steps=steps * records,
+        correlation=mixing.between_records,
+        capped=capped,
+        phase=DONE if finished else COLLECTING,
+        particles=particles,
+        log_z=log_z,
+        variance=variance,
+        tally=tally,
+        memory=min(mixing.memory, 2 * state.memory + 1),
+    )
+
+
+def _bridge(
+    target: Target,
+    particles: np.ndarray,
+    worth: float,
+    effort: float,
+    rng: np.random.Generator,
+    run: Runner,
+) -> tuple[evidence.Estimate | None, Outcome]:
+    """Estimate the evidence again, from each island's draws and a density fitted on the other's.
+
+    Unlike the product over stages, this does not get noisier as constraints get rarer.
+    """
+    level = target.final_level()
+    rows = particles[:, : max(4, 2 * MOST_GUIDE_POINTS // len(particles))].reshape(-1, target.width)
+    guides = _guides(target, rows, np.ones((2, len(rows) // 2)), level, worth, rng)
+    count = int(np.clip(effort / 2, len(particles), 20_000))
+    log_posterior = lambda rows: target.log_prior(rows) + target.log_likelihood(rows)
+    tables, at_draws = [], []
+    for island, guide in zip(np.split(rows, 2), guides, strict=True):
+        points = np.ascontiguousarray(target.positions(island))
+        options = [guide.density(warped=w, mixture=m) for w in (False, True) for m in (False, True)]
+        fits = [densities.log_density(table, points) for table in options]
+        best = int(np.argmax([fit.mean() for fit in fits]))
+        tables.append(options[best])
+        at_draws.append(log_posterior(island) - fits[best])
+
+    proposed = [densities.draw_from(table, count, target.dimension, rng) for table in tables]
+    seeds = walker_seeds(rng, 2 * count)
+    outcome = run(Job("evaluate", level, seeds, target.width, np.concatenate(proposed)))
+    evaluated = outcome.rows[:, 0]
+    inside = np.where(
+        level.admits(target.discrepancies(evaluated)), log_posterior(evaluated), -np.inf
+    )
+    log_proposal = [densities.log_density(*pair) for pair in zip(tables, proposed, strict=True)]
+    at_proposals = inside - np.concatenate(log_proposal)
+    return evidence.bridge(np.concatenate(at_draws), at_proposals, worth * len(rows)), outcome
+
+
+def _spacing(target: Target, settings: Settings, state: State, memories: float) -> tuple[int, bool]:
+    """Return the moves between kept particles, and whether the cap cut them short."""
+    wanted, most = ceil(settings.effort * memories * state.memory), settings.most_steps(target)
+    return min(wanted, most), wanted > most
+
+
+def _resample_islands(weights: np.ndarray, walkers: int, rng: np.random.Generator) -> np.ndarray:
+    first, second = (resample(island, walkers // 2, rng) for island in weights)
+    return np.concatenate([first, second + weights.shape[1]])
+
+
+def _guides(
+    target: Target,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    level: Level,
+    worth: float,
+    rng: np.random.Generator,
+) -> list[Guide]:
+    """Return a guide for each island, made from the other. A particle is worth ``worth`` draws."""
+    guides = []
+    for island, weight in zip(np.split(rows, 2)[::-1], weights[::-1], strict=True):
+        effective = effective_size(weight)
+        picked = np.flatnonzero(weight)
+        if len(picked) > MOST_GUIDE_POINTS or np.ptp(weight[picked]) > 0:
+            picked = resample(weight, min(len(picked), MOST_GUIDE_POINTS), rng)
+        effective = max(min(worth * effective, 0.8 * len(picked)), 2)
+        guides.append(
+            Guide(np.ascontiguousarray(target.positions(island)[picked]), effective, level)
+        )
+    return guides
+
+
+def _walk(
+    target: Target,
+    state: State,
+    guides: list[Guide],
+    starts: np.ndarray,
+    records: int,
+    steps: int,
+    rng: np.random.Generator,
+    run: Runner,
+) -> tuple[Outcome, np.ndarray]:
+    """Move both islands; return the outcome, and the tally with older counts faded."""
+    moves = moves_for(target)
+    tally = state.tally
+    if not tally.size:
+        tally = np.zeros((sum(len(move.scales) for move in moves), JUMPS + target.dimension))
+    probabilities = arm_probabilities(arm_costs(target, moves, tally), tally)
+    proposals = tuple(fit_proposal(moves, guide, probabilities) for guide in guides)
+    seeds = walker_seeds(rng, len(starts))
+    outcome = run(
+        Job("walk", guides[0].level, seeds, target.width, starts, records, steps, proposals)
+    )
+    # Old counts fade fast for busy arms, and slowly for those that are seldom tried.
+    fading = np.minimum(0.5, 300 / (tally[:, PROPOSED, None] + 1))
+    return outcome, fading * tally + outcome.tally

@@ -1,0 +1,140 @@
+"""A chain between two stages, and the record of what a stage did."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_nonempirical.smc.target import Level, Target
+from pymc_nonempirical.smc.walkers import ACCEPTED, EVALUATED, FAILED, PROPOSED, Outcome
+
+ANNEALING, COLLECTING, DONE = range(3)
+
+
+class StageRecord(NamedTuple):
+    """What one stage did. NaN stands for "does not apply"."""
+
+    temperature: float
+    #: The share of the particles that meet every constraint.
+    constraints_met: float
+    particles: float
+    acceptance: float
+    #: Moves per walker.
+    steps: float
+    #: The correlation that the slowest quantities had with their start, after those moves.
+    correlation: float
+    #: 1 if ``max_steps`` cut the moves short.
+    capped: float
+    evaluations: float
+    failures: float
+    ancestors: float
+    log_z: float
+
+
+@dataclass(frozen=True)
+class State:
+    """Everything that a chain needs to go on. It holds only numbers and arrays of numbers.
+
+    Random numbers come from the chain's seed and the stage's index, so none are stored.
+    """
+
+    phase: int
+    temperature: float
+    thresholds: np.ndarray
+    #: (walker, record, column). The first half of the walkers is one island, the rest the other.
+    particles: np.ndarray
+    #: Per walker: the prior draw that it descends from, and its parent among the last walkers.
+    ancestors: np.ndarray
+    parents: np.ndarray
+    #: The parents' influence on the evidence.
+    influence: np.ndarray
+    #: Per island while annealing; one number at the end.
+    log_z: np.ndarray
+    variance: float
+    #: Recent counts by arm.
+    tally: np.ndarray
+    #: Moves needed for the correlation with the start to fall by a factor e.
+    memory: float
+    #: Whether the last moves left the particles fit to go on from.
+    settled: bool
+    #: Whether the thresholds are waiting for the temperature, having found no way down.
+    waiting: bool
+    #: (stage, field of `StageRecord`), and the thresholds of each stage.
+    history: np.ndarray
+    path: np.ndarray
+    #: The share of prior draws that met each constraint, of those for which it was evaluated.
+    prior_shares: np.ndarray
+
+    @classmethod
+    def initial(cls, target: Target) -> "State":
+        level, none = target.prior_level(), np.empty(0, np.int64)
+        return cls(
+            phase=ANNEALING,
+            temperature=level.temperature,
+            thresholds=level.thresholds,
+            particles=np.empty((0, 1, target.width)),
+            ancestors=none,
+            parents=none,
+            influence=np.empty(0),
+            log_z=np.zeros(1),
+            variance=0.0,
+            tally=np.empty((0, 0)),
+            memory=1.0 + target.dimension / 2,
+            settled=True,
+            waiting=False,
+            history=np.empty((0, len(StageRecord._fields))),
+            path=np.empty((0, len(target.constraints))),
+            prior_shares=np.full(len(target.constraints), np.nan),
+        )
+
+    @property
+    def level(self) -> Level:
+        return Level(self.temperature, self.thresholds)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.particles.reshape(-1, self.particles.shape[-1])
+
+    @property
+    def stages(self) -> int:
+        return len(self.history)
+
+    @property
+    def last(self) -> StageRecord:
+        return StageRecord(*self.history[-1])
+
+    def total(self, field: str) -> float:
+        """Sum a field of `StageRecord` over the stages."""
+        return float(np.nansum(self.history[:, StageRecord._fields.index(field)]))
+
+    def after(
+        self,
+        target: Target,
+        outcomes: list[Outcome],
+        *,
+        steps: float = np.nan,
+        correlation: float = np.nan,
+        capped: bool = False,
+        **changes: Any,
+    ) -> "State":
+        """Return the next state, with the stage added to its history."""
+        state = replace(self, **changes)
+        count = lambda column: sum(outcome.count(column) for outcome in outcomes)
+        record = StageRecord(
+            temperature=state.temperature,
+            constraints_met=float((~target.discrepancies(state.rows).any(axis=1)).mean()),
+            particles=len(state.rows),
+            acceptance=count(ACCEPTED) / count(PROPOSED) if steps > 0 else np.nan,
+            steps=steps,
+            correlation=correlation,
+            capped=capped,
+            evaluations=count(EVALUATED),
+            failures=count(FAILED),
+            ancestors=len(np.unique(state.ancestors)),
+            log_z=float(np.logaddexp.reduce(state.log_z) - np.log(len(state.log_z))),
+        )
+        return replace(
+            state,
+            history=np.vstack([self.history, record]),
+            path=np.vstack([self.path, state.thresholds]),
+        )
