@@ -15,7 +15,7 @@ import numpy as np
 from pymc_nonempirical import cil
 
 TRUTH = 5
-JUMPS = np.arange(11)
+JUMPS, REPEATS = np.arange(11), 50
 SOLID_SHARE, STEPS = 0.3, 5
 # More than any cluster can gain from contacts, so an overlap is never chosen.
 TAKEN = 10**6
@@ -143,7 +143,7 @@ def main(argv=None):
     rng = np.random.default_rng(args.seed)
 
     side, block_size, n_radii, repeats = (
-        (25, 25, 6, 3) if args.quick else (50, 100, (20, 8, 10), 20)
+        (25, 25, 6, 5) if args.quick else (50, 100, (20, 8, 10), REPEATS)
     )
     # Two blocks per radius keep the cost near chi-squared.
     blocks = 2 * np.broadcast_to(n_radii, 3).sum()
@@ -151,7 +151,7 @@ def main(argv=None):
     likelihood = build_likelihood(observed, block_size, n_radii, repeats)
     result = cil.scan(likelihood, {"jump": JUMPS}, random_seed=rng)
     print(result.to_pandas().round(3))
-    calibration = cil.check_calibration(likelihood, TRUTH, draws=10 * repeats, random_seed=rng)
+    calibration = cil.check_calibration(likelihood, TRUTH, draws=2 * block_size, random_seed=rng)
     print("At the truth:", calibration)
 
     figure, axes = plt.subplot_mosaic([["data", "check", "scan"]], figsize=(11, 3.4))

@@ -3,6 +3,7 @@
 from pymc_nonempirical.cil.calibration import Calibration, check_calibration
 from pymc_nonempirical.cil.distances import Euclidean, Feature, Pooled, time_derivative
 from pymc_nonempirical.cil.likelihoods import CorrelationLikelihood
+from pymc_nonempirical.cil.optimization import Fit, optimize
 from pymc_nonempirical.cil.patterns import PatternNorms
 from pymc_nonempirical.cil.scanning import scan
 from pymc_nonempirical.cil.statistic import Statistic
@@ -16,6 +17,7 @@ __all__ = [
     "CorrelationLikelihood",
     "Euclidean",
     "Feature",
+    "Fit",
     "MixedModeLikelihood",
     "PatternNorms",
     "Pooled",
@@ -23,6 +25,7 @@ __all__ = [
     "SyntheticLikelihood",
     "check_calibration",
     "likelihood_of",
+    "optimize",
     "scan",
     "time_derivative",
 ]

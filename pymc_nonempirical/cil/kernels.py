@@ -1,11 +1,12 @@
 """Compiled loops over pairs of samples."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numba
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 _compiled = numba.njit(cache=True, nogil=True)
 # Sums and maxima over pixels vectorise only if they may be reordered.
@@ -17,13 +18,22 @@ _CANCELLATION = 1e-5
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[LibController]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def one_blas_thread() -> AbstractContextManager:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Keep a product on this thread: BLAS's others would spin through the next simulation."""
-    return _blas().limit(limits=1)
+    # ThreadpoolController.limit does the same, but takes longer than a small product.
+    threaded = [(each, n) for each in _blas_libraries() if (n := each.get_num_threads() or 1) > 1]
+    for library, _ in threaded:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, threads in threaded:
+            library.set_num_threads(threads)
 
 
 def euclidean_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -31,6 +41,15 @@ def euclidean_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     with one_blas_thread():
         products = np.matmul(a.transpose(1, 0, 2), b.transpose(1, 2, 0))
     return _distances_from_products(products, a, b)
+
+
+@_reordered
+def _squared_norm(vector: np.ndarray) -> float:
+    """Sum the squares of a vector."""
+    total = 0.0
+    for k in range(len(vector)):
+        total += vector[k] ** 2
+    return total
 
 
 @_reordered
@@ -45,13 +64,12 @@ def _squared_distance(a: np.ndarray, b: np.ndarray) -> float:
 @_compiled
 def _distances_from_products(products: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Overwrite inner products with distances, redoing the pairs that cancellation would spoil."""
-    origin = np.zeros(a.shape[2])
     b_squares = np.empty(len(b))
     for field in range(len(products)):
         for j in range(len(b)):
-            b_squares[j] = _squared_distance(b[j, field], origin)
+            b_squares[j] = _squared_norm(b[j, field])
         for i in range(len(a)):
-            a_square = _squared_distance(a[i, field], origin)
+            a_square = _squared_norm(a[i, field])
             for j in range(len(b)):
                 both = a_square + b_squares[j]
                 square = both - 2 * products[field, i, j]

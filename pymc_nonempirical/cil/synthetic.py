@@ -206,8 +206,9 @@ class MixedModeLikelihood(_PoolLikelihood):
         How many of them are anchors: 100, or all if the pool is smaller.
     n_radii : int or list of int, default 13
         Radii for each distance and anchor.
-    cost_scale : float, default 1/50
-        Multiplies the smallest cost. `check_calibration` says by how much to change it.
+    cost_scale : float, default 0.1
+        Multiplies the smallest cost. The published fits x
+        `check_calibration` suggests a value for your simulator.
     """
 
     def __init__(
@@ -220,7 +221,7 @@ class MixedModeLikelihood(_PoolLikelihood):
         distance: DistanceLike | Sequence[DistanceLike] = "euclidean",
         radii: RadiiLike = "quantile",
         n_radii: int | Sequence[int] | None = None,
-        cost_scale: float = 1 / 50,
+        cost_scale: float = 0.1,
         repeats: int = 1,
     ):
         comparison = Comparison(observed, distance)
