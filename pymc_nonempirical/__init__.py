@@ -7,8 +7,10 @@ from pymc_nonempirical.diagnostics.evidence import evidence
 from pymc_nonempirical.diagnostics.report import diagnose
 from pymc_nonempirical.errors import CalibrationError, CalibrationWarning
 from pymc_nonempirical.model.constraint import Constraint
+from pymc_nonempirical.sampling.constrained_prior import sample_constrained_prior
 from pymc_nonempirical.sampling.kernel import SMCFeatures
 from pymc_nonempirical.sampling.sample import sample
+from pymc_nonempirical.sampling.sensitivity import sensitivity
 
 __all__ = [
     "CalibrationError",
@@ -18,6 +20,8 @@ __all__ = [
     "diagnose",
     "evidence",
     "sample",
+    "sample_constrained_prior",
+    "sensitivity",
 ]
 
 _LAZY_MODULES = ("cil", "ecosystem", "features", "ode", "plots")

@@ -99,9 +99,13 @@ def compile_source(
     jit: Callable[[Callable, bool], Any],
 ) -> Any:
     """Compile generated source, cached in this process and on disk under the keys of its parts."""
+    # numba imports a function's module by name when it loads the function from its cache.
+    namespace = namespace | {"__name__": __name__}
     if None in keys:
         return jit(compile_numba_function_src(source, name, namespace), False)
-    key = sha256(repr((source, keys, pytensor.config.numba__fastmath)).encode()).hexdigest()
+    key = sha256(
+        repr((source, list(namespace), keys, pytensor.config.numba__fastmath)).encode()
+    ).hexdigest()
     if key not in _loaded:
         function = compile_numba_function_src(source, name, namespace, cache_key=key)
         _loaded[key] = jit(function, pytensor.config.numba__cache)

@@ -38,19 +38,6 @@ class Value(NamedTuple):
         return rows[:, self.columns].reshape(len(rows), *self.shape)
 
 
-def select_constraints(model: pm.Model, names: Collection[str] | str | None) -> dict[str, Apply]:
-    """Return the chosen constraints; all of them for None."""
-    found = constraints.constraints_of(model)
-    if names is None:
-        return found
-    chosen = {
-        getattr(name, "name", name) for name in ([names] if isinstance(names, str) else names)
-    }
-    if unknown := sorted(chosen - found.keys()):
-        raise ValueError(f"The model has no constraint named {unknown}. It has: {list(found)}.")
-    return {name: node for name, node in found.items() if name in chosen}
-
-
 class CompiledModel:
     """Programs for a model's prior draws, its density, and the values that a result holds.
 
@@ -75,7 +62,7 @@ class CompiledModel:
         record_constraints: bool = True,
         pooled: bool = False,
     ) -> None:
-        chosen = select_constraints(model, constraint_names)
+        chosen = constraints.select_constraints(model, constraint_names)
         _check_constraints(model, chosen)
         self.prior = Prior(model)
         if self.prior.dimension > MOST_PARAMETERS:
@@ -96,7 +83,7 @@ class CompiledModel:
                     constraints.soft_log_density(discrepancies.pop(name), node.op.confidence)
                 )
         log_prior, log_likelihood = graphs.log_prior(), total(terms)
-        gates = plan_gates(
+        gates, tiers = plan_gates(
             log_prior,
             list(discrepancies.values()),
             log_likelihood,
@@ -129,6 +116,7 @@ class CompiledModel:
             carried=sum(int(np.prod(shape)) for shape in shapes),
             cost=0.3 + 0.03 * self.prior.dimension + total_cost(density) + _data_cost(self.density),
             prior_cost=self.prior.cost,
+            tiers=tuple(tiers),
             normalised=self.prior.normalised,
             moves=tuple(
                 move

@@ -170,6 +170,42 @@ def constraints_of(model: pm.Model) -> dict[str, Apply]:
     return {potential.name: potential.owner for potential in marked}
 
 
+class Selection(dict[str, Apply]):
+    """Constraints by name, as `Marker` nodes that need not be registered in the model."""
+
+
+def select_constraints(model: pm.Model, names: Collection[Any] | None) -> dict[str, Apply]:
+    """Return the chosen constraints; all of them for None."""
+    found = constraints_of(model)
+    if names is None or isinstance(names, Selection):
+        return found if names is None else names
+    chosen = {
+        getattr(name, "name", name) for name in ([names] if isinstance(names, str) else names)
+    }
+    if unknown := sorted(chosen - found.keys()):
+        raise ValueError(f"The model has no constraint named {unknown}. It has: {list(found)}.")
+    return {name: node for name, node in found.items() if name in chosen}
+
+
+def with_bound(name: str, node: Apply, side: str, number: float) -> Apply:
+    """Return a copy of a constraint with its lower or upper bound at another number."""
+    density, statement, value, *old = node.inputs
+    bounds, new = (
+        dict(zip(("lower", "upper"), old, strict=True)),
+        pt.constant(number, dtype="float64"),
+    )
+    operands = statement.owner.inputs
+    if bounds[side] in operands:
+        # A plain comparison, which may be strict.
+        statement = statement.owner.op(*(new if o is bounds[side] else o for o in operands))
+        bounds[side] = new
+    else:
+        bounds[side] = new
+        statement = (value >= bounds["lower"]) & (value <= bounds["upper"])
+    check_fixed_parts(f"Constraint '{name}'", statement, *bounds.values())
+    return node.op.make_node(density, statement, value, *bounds.values())
+
+
 def soft_log_density(discrepancy: Variable, confidence: float) -> Variable:
     """Return the log probability that an expert with this confidence makes the statement."""
     return pt.switch(discrepancy <= 0, np.log(confidence), np.log1p(-confidence))

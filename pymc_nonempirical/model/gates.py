@@ -20,12 +20,13 @@ def plan_gates(
     *,
     prior_alone: bool,
     cheap_first: bool,
-) -> list[Gate]:
+) -> tuple[list[Gate], list[int]]:
     """Plan a program that writes log prior, log likelihood and discrepancies, in that layout.
 
     Its limits are a floor for the log prior, then the thresholds. With ``prior_alone``, nothing
     else is computed before the prior has passed. With ``cheap_first``, dearer constraints are
-    left at infinity until the cheaper ones hold, so they are annealed after them.
+    left at infinity until the cheaper ones hold, so they are annealed after them. Also return
+    the tier in which each is annealed.
     """
     tiers: list[list[int]] = [[]]
     known = set(ancestors([log_prior]))
@@ -55,4 +56,5 @@ def plan_gates(
                 beyond = f"not out[{2 + k}] <= 0"
             exits.append((beyond, CONSTRAINT_REJECTED))
         gates.append(Gate(results, exits))
-    return [*gates, Gate({1: log_likelihood})]
+    ranks = {k: rank for rank, tier in enumerate(filter(None, tiers)) for k in tier}
+    return [*gates, Gate({1: log_likelihood})], [cheap_first * ranks[k] for k in sorted(ranks)]

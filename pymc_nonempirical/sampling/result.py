@@ -10,10 +10,10 @@ import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 
 from pymc_nonempirical.model.compiled import CompiledModel, Key, width_of
-from pymc_nonempirical.model.constraint import constraints_of, fixed_value
+from pymc_nonempirical.model.constraint import fixed_value
 from pymc_nonempirical.model.graphs import Densities, as_plain
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Dispatcher
@@ -102,6 +102,7 @@ def run_attributes(model: CompiledModel, settings: Settings) -> dict[str, Any]:
 
 def to_inference_data(
     model: pm.Model,
+    markers: dict[str, Apply],
     target: Target,
     chains: Sequence[Chain],
     arrays: dict[Key, np.ndarray],
@@ -111,7 +112,6 @@ def to_inference_data(
 ) -> xr.DataTree:
     """Assemble the result of a finished run."""
     coords, dims = coords_and_dims_for_inferencedata(model)
-    markers = constraints_of(model)
     dims |= {name: list(node.op.dims) for name, node in markers.items() if node.op.dims}
     coords, dims = coords | idata_kwargs.get("coords", {}), dims | idata_kwargs.get("dims", {})
     attrs = {
@@ -135,15 +135,7 @@ def to_inference_data(
     for group in ("posterior", "constraints", "constraint_margins"):
         values = {name: array for (owner, name), array in arrays.items() if owner == group}
         groups[group] = dataset(values, ["chain", "draw"], named=group != "constraint_margins")
-    for name, values in groups["constraints"].data_vars.items():
-        bounds = dict(
-            zip(("lower", "upper"), map(fixed_value, markers[name].inputs[3:]), strict=True)
-        )
-        values.attrs = {"confidence": float(markers[name].op.confidence)} | {
-            side: float(bound)
-            for side, bound in bounds.items()
-            if bound is not None and not bound.ndim
-        }
+    groups["constraint_bounds"] = _bounds(groups["constraints"], markers)
     groups["observed_data"] = dataset(find_observations(model), [])
     groups["constant_data"] = dataset(find_constants(model), [])
     groups["smc"] = annealing_path(target, chains)
@@ -154,14 +146,14 @@ def to_inference_data(
         ["chain"],
         named=False,
     )
-    walkers = np.array(
-        [chain.draws(draws) // chain.state.particles.shape[1] for chain in chains], np.int32
-    )
-    stats["walker"] = xr.DataArray(walkers, {"draw": np.arange(draws)}, ("chain", "draw"))
+    if target.has_likelihood:
+        fits = [target.log_likelihood(chain.state.rows)[chain.draws(draws)] for chain in chains]
+        stats["data_logp"] = xr.DataArray(fits, {"draw": np.arange(draws)}, ("chain", "draw"))
     shares = np.array([chain.state.prior_shares for chain in chains])
     names = np.array(target.constraints, object)
     if target.constraints:
         stats["prior_share"] = xr.DataArray(shares, {"constraint": names}, ("chain", "constraint"))
+        stats["constraint_tier"] = ("constraint", np.array(target.tiers))
     groups["sample_stats"] = stats
 
     idata = xr.DataTree.from_dict(groups)
@@ -174,6 +166,17 @@ def to_inference_data(
                 idata, var_names=None if wanted is True else wanted, model=model, progressbar=False
             )
     return idata
+
+
+def _bounds(values: xr.Dataset, markers: dict[str, Apply]) -> xr.Dataset:
+    """Return the bounds of each constrained value; NaN where they are random."""
+    bounds = {}
+    for name, value in values.data_vars.items():
+        fixed = [fixed_value(bound) for bound in markers[str(name)].inputs[3:]]
+        sides = [np.broadcast_to(np.nan if f is None else f, value.shape[2:]) for f in fixed]
+        bounds[name] = (("bound", *value.dims[2:]), np.array(sides, float))
+    coords = {dim: labels for dim, labels in values.coords.items() if dim not in ("chain", "draw")}
+    return xr.Dataset(bounds, coords | {"bound": np.array(["lower", "upper"], object)})
 
 
 def annealing_path(target: Target, chains: Sequence[Chain]) -> xr.Dataset:

@@ -23,6 +23,7 @@ from pymc_nonempirical.errors import (
     UnfinishedError,
 )
 from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.model.constraint import Selection, select_constraints
 from pymc_nonempirical.model.identity import model_digests
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain, run_chains
@@ -116,11 +117,12 @@ def sample(
     values = result.posterior_values(
         model, var_names, idata_kwargs.get("include_transformed", False)
     )
+    chosen = Selection(select_constraints(model, constraints))
     compiled = CompiledModel(
         model,
         values,
         likelihood=likelihood,
-        constraint_names=constraints,
+        constraint_names=chosen,
         pooled=bool(options.preset),
     )
     target = compiled.target
@@ -154,7 +156,9 @@ def sample(
         arrays = result.record_draws(runs, draws, dispatcher)
 
     attrs = result.run_attributes(compiled, options) | {"sampling_time": time.monotonic() - started}
-    idata = result.to_inference_data(model, target, runs, arrays, draws, attrs, idata_kwargs)
+    idata = result.to_inference_data(
+        model, chosen, target, runs, arrays, draws, attrs, idata_kwargs
+    )
     del runs
     for problem in diagnose(idata).problems:
         warnings.warn(str(problem), CalibrationWarning, stacklevel=2)

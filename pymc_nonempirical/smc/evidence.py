@@ -16,7 +16,7 @@ class Estimate(NamedTuple):
 
 def log_mean_exp(values: np.ndarray) -> float:
     """Return the log of the mean of ``exp(values)``."""
-    return float(values.max() + np.log(relative_weights(values).mean()))
+    return float(values.max() + np.log(max(relative_weights(values).mean(), 1e-300)))
 
 
 def walker_influence(weights: np.ndarray) -> np.ndarray:

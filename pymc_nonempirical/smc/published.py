@@ -11,6 +11,7 @@ import numpy as np
 
 from pymc_nonempirical.smc import evidence, schedule
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
+from pymc_nonempirical.smc.mixing import measure_mixing
 from pymc_nonempirical.smc.moves import RANDOM_WALK, Guide, fit_proposal
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 from pymc_nonempirical.smc.settings import Settings
@@ -61,6 +62,11 @@ def published_stage(
         target,
         outcomes,
         steps=steps,
+        correlation=measure_mixing(
+            target, np.stack([rows[picked], particles], axis=1)[len(kept) :], steps
+        ).end_to_end
+        if len(rows) - len(kept) > 3
+        else np.nan,
         capped=needed > most,
         phase=DONE if level.is_final else ANNEALING,
         temperature=level.temperature,

@@ -60,8 +60,6 @@ def _draw_prior(
     target: Target, state: State, count: int, rng: np.random.Generator, run: Runner
 ) -> State:
     outcome = run(Job("draw", state.level, walker_seeds(rng, count), target.width))
-    discrepancies = target.discrepancies(outcome.rows[:, 0])
-    known = np.isfinite(discrepancies).sum(axis=0)
     return state.after(
         target,
         [outcome],
@@ -69,7 +67,6 @@ def _draw_prior(
         ancestors=np.arange(count),
         parents=np.arange(count),
         influence=np.zeros(count),
-        prior_shares=(discrepancies == 0).sum(axis=0) / np.where(known, known, np.nan),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.smc.evidence import log_mean_exp
 from pymc_nonempirical.smc.target import Level, Target
 from pymc_nonempirical.smc.walkers import ACCEPTED, EVALUATED, FAILED, PROPOSED, Outcome
 
@@ -29,6 +30,9 @@ class StageRecord(NamedTuple):
     failures: float
     ancestors: float
     log_z: float
+    #: Importance estimates of log p(y, within the thresholds) and of log P(C), which run low.
+    log_z_data: float
+    log_z_constraints: float
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class State:
     #: (stage, field of `StageRecord`), and the thresholds of each stage.
     history: np.ndarray
     path: np.ndarray
-    #: The share of prior draws that met each constraint, of those for which it was evaluated.
+    #: The share of prior draws that meet each constraint, of those that meet the lower tiers.
     prior_shares: np.ndarray
 
     @classmethod
@@ -120,9 +124,13 @@ class State:
         """Return the next state, with the stage added to its history."""
         state = replace(self, **changes)
         count = lambda column: sum(outcome.count(column) for outcome in outcomes)
+        rows = state.rows[:: 1 + len(state.rows) // 100_000]
+        met = ~target.discrepancies(rows).any(axis=1)
+        log_z = log_mean_exp(state.log_z)
+        fit = np.maximum(target.log_likelihood(rows), -1e300)
         record = StageRecord(
             temperature=state.temperature,
-            constraints_met=float((~target.discrepancies(state.rows).any(axis=1)).mean()),
+            constraints_met=float(met.mean()),
             particles=len(state.rows),
             acceptance=count(ACCEPTED) / count(PROPOSED) if steps > 0 else np.nan,
             steps=steps,
@@ -131,10 +139,25 @@ class State:
             evaluations=count(EVALUATED),
             failures=count(FAILED),
             ancestors=len(np.unique(state.ancestors)),
-            log_z=float(np.logaddexp.reduce(state.log_z) - np.log(len(state.log_z))),
+            log_z=log_z,
+            log_z_data=log_z + log_mean_exp((1 - state.temperature) * fit),
+            log_z_constraints=log_z
+            + log_mean_exp(np.where(met, -state.temperature * fit, -np.inf)),
         )
         return replace(
             state,
             history=np.vstack([self.history, record]),
             path=np.vstack([self.path, state.thresholds]),
+            prior_shares=_prior_shares(target, state, rows),
         )
+
+
+def _prior_shares(target: Target, state: State, rows: np.ndarray) -> np.ndarray:
+    """Update the share of each constraint whose tier has not yet begun to be annealed."""
+    shares, tiers = state.prior_shares.copy(), np.array(target.tiers)
+    holds = target.discrepancies(rows)[target.log_prior(rows) > -np.inf] == 0
+    for tier in set(target.tiers) if state.temperature == target.prior_level().temperature else ():
+        eligible = holds[holds[:, tiers < tier].all(axis=1)]
+        if len(eligible) and np.isinf(state.thresholds[tiers >= tier]).all():
+            shares[tiers == tier] = eligible[:, tiers == tier].mean(axis=0)
+    return shares

@@ -32,6 +32,8 @@ class Target:
     prior_cost: float = 0.1
     #: Whether the log prior is known to integrate to the mass that prior draws give it.
     normalised: bool = True
+    #: A constraint is evaluated only where all those of lower tiers hold.
+    tiers: tuple[int, ...] = ()
     #: Moves that the model brings.
     moves: Sequence["Move"] = ()
 

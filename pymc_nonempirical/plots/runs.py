@@ -1,0 +1,101 @@
+"""Figures of what a run did, and of what its constraints did."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pymc_nonempirical.diagnostics.groups import group_of
+from pymc_nonempirical.plots import canvas
+from pymc_nonempirical.plots.canvas import PALETTE, SAMPLE_DIMS, Results, plain
+from pymc_nonempirical.plots.distributions import draw_density
+
+PATH_TITLES = {
+    "temperature": "temperature",
+    "constraints_met": "share meeting every constraint",
+    "log_z": "log evidence so far",
+    "acceptance": "acceptance rate",
+    "steps": "moves per walker",
+    "correlation": "correlation left after the moves",
+}
+SHARES = ("temperature", "constraints_met", "acceptance", "correlation")
+
+
+def annealing(idata: xr.DataTree) -> Figure:
+    """Draw each chain's path: temperature, thresholds, evidence and mixing, stage by stage."""
+    path = group_of(idata, "smc")
+    thresholds = [str(name) for name in path.data_vars if str(name).startswith("threshold[")]
+    names = [*PATH_TITLES, *thresholds]
+    figure, grid = canvas.panels(len(names))
+    for ax, name in zip(grid, names, strict=True):
+        values = path[name].where(np.isfinite(path[name])).transpose("stage", "chain")
+        ax.set_prop_cycle(color=PALETTE)
+        lines = ax.plot(path["stage"], values, marker=".", ms=3, lw=1)
+        ax.set_title(plain(PATH_TITLES.get(name, name), 32), fontsize="medium")
+        ax.set(xlabel="stage", xlim=(-0.5, path.sizes["stage"] - 0.5))
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        if name in SHARES:
+            ax.set_ylim(-0.03, 1.03)
+    canvas.add_legend(figure, {f"chain {i}": line for i, line in enumerate(lines[: len(PALETTE)])})
+    return figure
+
+
+def margins(results: Results) -> Figure:
+    """Draw how far inside each constraint the draws lie. A pile at zero means that it binds."""
+    columns = {
+        label: canvas.scalars(canvas.draws_of(group_of(result, "constraint_margins")), SAMPLE_DIMS)
+        for label, result in canvas.by_label(results).items()
+    }
+    names = list(dict.fromkeys(name for column in columns.values() for name in column))
+    if not names:
+        raise ValueError("The run had no constraints. Add a `pne.Constraint`, and sample again.")
+    figure, grid = canvas.panels(len(names))
+    handles = {}
+    for ax, name in zip(grid, names, strict=True):
+        for label, colour in canvas.colours_for(columns, None).items():
+            if name in columns[label]:
+                handles[label] = draw_density(ax, columns[label][name], colour)
+        ax.axvline(0, color="#B2182B", ls="--")
+        ax.set_title(plain(name), fontsize="medium")
+        ax.set_xlabel("distance from the limit")
+    canvas.add_legend(figure, handles)
+    return figure
+
+
+def sensitivity(result: xr.DataTree, var_names: Sequence[str] | str | None = None) -> Figure:
+    """Draw the evidence and each variable's mean and 90% interval, from `pne.sensitivity`."""
+    if not isinstance(result, xr.DataTree) or "summary" not in result.children:
+        raise ValueError("This is not a sensitivity analysis. Make one with `pne.sensitivity`.")
+    log_z, se = (result["evidence"][name].values for name in ("log_z", "se"))
+    cases = result["evidence"]["case"].values
+    summary = canvas.select(result["summary"].to_dataset(), var_names)
+    statistics = [canvas.scalars(summary.sel(statistic=s), ["case"]) for s in ("5%", "mean", "95%")]
+    curves = {"log evidence (± 2 s.e.)": [log_z - 2 * se, log_z, log_z + 2 * se]}
+    curves |= {name: [statistic[name] for statistic in statistics] for name in statistics[0]}
+    numeric = cases.dtype.kind in "iuf"
+    figure, grid = canvas.panels(
+        len(curves), (3.2, 2.4) if numeric else (4.2, 1.2 + 0.4 * len(cases))
+    )
+    for ax, (name, curve) in zip(grid, curves.items(), strict=True):
+        ax.set_title(plain(name), fontsize="medium")
+        if numeric:
+            ax.fill_between(cases, curve[0], curve[2], color=PALETTE[0], alpha=0.2, lw=0)
+            ax.plot(cases, curve[1], "o-", color=PALETTE[0], ms=4)
+            ax.set_xlabel(plain(result.attrs["varied"]))
+        else:
+            _intervals(ax, cases, *curve)
+    return figure
+
+
+def _intervals(
+    ax: Axes, cases: np.ndarray, low: np.ndarray, mean: np.ndarray, high: np.ndarray
+) -> None:
+    rows = -np.arange(len(cases))
+    ax.hlines(rows, low, high, color=PALETTE[0])
+    ax.plot(mean, rows, "o", color=PALETTE[0], ms=4)
+    ax.axvline(mean[0], color=canvas.PRIOR_COLOUR, lw=0.8, ls=":")
+    ax.set_yticks(rows, [plain(case, 22) for case in cases])
+    ax.margins(y=0.2)
