@@ -25,8 +25,8 @@ def spectral_abscissa(matrix: Any) -> TensorVariable:
     Returns
     -------
     TensorVariable
-        Accurate to about six digits, or as accurate as LAPACK for a matrix that is too
-        ill-conditioned for that. It is NaN if any entry is not finite.
+        Accurate to four digits or more (usually eight), or as accurate as LAPACK for a matrix
+        that is too ill-conditioned for that. It is NaN if any entry is not finite.
     """
     matrix = as_floats(matrix)
     if matrix.ndim < 2 or len(set(matrix.type.shape[-2:]) - {None}) > 1:

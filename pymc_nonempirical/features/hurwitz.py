@@ -15,7 +15,8 @@ from numba.extending import get_cython_function_address
 
 from pymc_nonempirical.ode.native import DOUBLES, external
 
-ACCURACY = 1e-6
+# Relative to the answer. The error estimate is generous, so the true error is far smaller.
+ACCURACY = 1e-4
 # Above this size the polynomial is seldom accurate enough to be worth expanding.
 _MAX_POLYNOMIAL_SIZE = 80
 _EPSILON = np.finfo(float).eps

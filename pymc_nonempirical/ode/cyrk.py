@@ -10,7 +10,8 @@ from numba import carray, njit, types
 
 from pymc_nonempirical.errors import import_extra
 from pymc_nonempirical.ode.compiled_op import kernel
-from pymc_nonempirical.ode.native import DOUBLES, external
+from pymc_nonempirical.ode.lowering import SIGNATURE
+from pymc_nonempirical.ode.native import DOUBLES, caller, external
 
 _api = import_extra("CyRK.nb.numba_c_api", "ode")
 _methods = import_extra("CyRK", "ode").ODEMethod
@@ -39,6 +40,8 @@ _solution = external("cyrk_y", _api.get_y_func_ptr(), DOUBLES(_word))
 _last_state = external("cyrk_y_now", _api.get_y_now_ptr_func_ptr(), DOUBLES(_word))
 _free = external("cyrk_free", _api.get_free_func_ptr(), types.void(_word))
 
+_call = caller(SIGNATURE)
+
 _SOLVED, _FAILED, _BLEW_UP = range(3)
 _vector = types.Array(_double, 1, "A", readonly=True)
 
@@ -58,6 +61,26 @@ def _write(target: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
     for i in range(values.size):
         target[start + i] = values[i]
     return target[start : start + values.size]
+
+
+@kernel
+def _may_be_easy(problem: Any) -> bool:
+    """Whether the fastest rate seen at the start lets an explicit method finish in its budget."""
+    rhs, t0, y0, times, context = problem[:5]
+    work = np.empty((3, y0.size))
+    slope, nudged, change = work[0], work[1], work[2]
+    _call(rhs, (slope.ctypes, t0, y0.ctypes, context.ctypes))
+    step = 1e-6 * _largest(y0) / _largest(slope)
+    if not 0 < step < np.inf:
+        return True
+    for i in range(y0.size):
+        nudged[i] = y0[i] + step * slope[i]
+    _call(rhs, (change.ctypes, t0, nudged.ctypes, context.ctypes))
+    for i in range(y0.size):
+        change[i] -= slope[i]
+    rate = _largest(change) / (1e-6 * _largest(y0))
+    # An explicit step is stable up to about 3.5 over the rate.
+    return rate * (times[-1] - t0) < 3.5 * EXPLICIT_STEPS
 
 
 @kernel
@@ -121,6 +144,8 @@ def integrate(
     if valid and count:
         # LSODA now and then misses that a problem is stiff, as when it starts at rest.
         for method in (_TSIT5, _LSODA, _BDF):
+            if method == _TSIT5 and not _may_be_easy(problem):
+                continue
             steps = min(max_steps, EXPLICIT_STEPS) if method == _TSIT5 else max_steps
             outcome = _attempt(problem, method, steps, flat[: count * size])
             if outcome == _SOLVED or (outcome == _BLEW_UP and method == _LSODA):

@@ -1,0 +1,111 @@
+"""The sampler on the two ODE case studies, beside pyABC and `pm.sample_smc`.
+
+Each takes minutes. Give the names of runs (adaptation, pyabc, four_species, sample_smc) to run
+only those. Effective draws are per chain, from the error against the reference means.
+"""
+
+import logging
+import sys
+import tempfile
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+import pymc_nonempirical as pne
+from examples import adaptation as biochemistry
+from examples import ecosystem
+from tests.benchmarks import scipy_simulators
+from tests.benchmarks.harness import SHARED, effective_per_chain, flat_draws, report, timed
+from tests.examples.case_studies import reference
+
+FOUR_SPECIES = ["growth", "strength", "start", "noise"]
+
+
+def adaptation_row(effective, evaluations, seconds):
+    return {
+        "effective draws": effective,
+        "evaluations": evaluations,
+        "evaluations per effective draw": evaluations / effective,
+        "seconds": seconds,
+    }
+
+
+def adaptation():
+    """10,000 draws. The reference has only 984, so the chains are compared with each other."""
+    model = biochemistry.build_model()
+    idata, seconds, _ = timed(pne.sample, 2500, model=model, random_seed=1, progressbar=False)
+    draws, answer = flat_draws(idata), reference(SHARED, "adaptation")
+    pooled = draws.reshape(1, -1, draws.shape[-1])
+    evaluations = int(idata.sample_stats["evaluations"].sum())
+    return adaptation_row(len(draws) * effective_per_chain(draws), evaluations, seconds) | {
+        "probability": np.exp(pne.evidence(idata).log_z),
+        "against the reference": effective_per_chain(pooled, answer["mean"], answer["sd"]),
+    }
+
+
+def pyabc(population=500):
+    """pyABC's defaults on the same compiled simulator, with the paper's discrepancy."""
+    import pyabc
+
+    logging.getLogger("ABC").setLevel(logging.ERROR)
+    log_rates = pt.vector(shape=(12,))
+    output = biochemistry.simulate(log_rates)
+    shortfalls = (
+        1 - pne.features.sensitivity(output, 1, 2),
+        10 - pne.features.precision(output, 1, 2),
+    )
+    discrepancy = pytensor.function([log_rates], sum(pt.maximum(x, 0) for x in shortfalls))
+    names = biochemistry.RATES
+    simulate = lambda p: {"rho": np.nan_to_num(discrepancy([p[name] for name in names]), nan=11)}
+    prior = pyabc.Distribution(**{name: pyabc.RV("uniform", -3, 7) for name in names})
+    sampler = pyabc.sampler.SingleCoreSampler()
+    abc = pyabc.ABCSMC(simulate, prior, lambda x, _: float(x["rho"]), population, sampler=sampler)
+    np.random.seed(1)  # noqa: NPY002  pyABC draws from the global generator.
+    with tempfile.TemporaryDirectory() as folder:
+        abc.new(f"sqlite:///{folder}/run.db", {"rho": 0})
+        history, seconds, _ = timed(abc.run, minimum_epsilon=0, max_nr_populations=40)
+        table, weights = history.get_distribution()
+        evaluations, last = history.total_nr_simulations, history.get_all_populations().iloc[-1]
+    answer, mean = reference(SHARED, "adaptation"), weights @ table[names].to_numpy()
+    effective = effective_per_chain(mean[None, None], answer["mean"], answer["sd"])
+    return adaptation_row(effective, evaluations, seconds) | {"last threshold": last["epsilon"]}
+
+
+def four_species_row(idata, seconds):
+    draws, answer = flat_draws(idata, FOUR_SPECIES), reference(SHARED, "four_species")["data"]
+    effective = len(draws) * effective_per_chain(draws, answer["mean"], answer["sd"])
+    return {
+        "draws": draws[..., 0].size,
+        "effective draws": effective,
+        "seconds": seconds,
+        "effective draws per second": effective / seconds,
+        "log Z (true 6.22)": pne.evidence(idata).log_z,
+    }
+
+
+def four_species():
+    options = {"constraints": [], "chains": 2, "random_seed": 1, "progressbar": False}
+    return four_species_row(*timed(pne.sample, model=ecosystem.build_model(), **options)[:2])
+
+
+def sample_smc(draws=200):
+    model = ecosystem.build_model(scipy_simulators.solve)
+    model.potentials.clear()
+    options = {"chains": 2, "cores": 2, "random_seed": 1, "progressbar": False}
+    return four_species_row(*timed(pm.sample_smc, draws, model=model, **options)[:2])
+
+
+def main(names):
+    for title, runs in {
+        "Biochemical adaptation": (adaptation, pyabc),
+        "Four species, data alone": (four_species, sample_smc),
+    }.items():
+        chosen = [run for run in runs if not names or run.__name__ in names]
+        if chosen:
+            report(title, [{"run": run.__name__} | run() for run in chosen])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

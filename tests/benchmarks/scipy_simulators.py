@@ -1,0 +1,33 @@
+"""The two ODE case studies as a SciPy user would write them, at `ode.solve`'s tolerances."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from scipy.integrate import solve_ivp
+
+from examples import adaptation
+
+
+def integrate(rhs, y0, times, args, method="LSODA"):
+    solution = solve_ivp(rhs, (0, times[-1]), y0, method, times, args=args, rtol=1e-6, atol=1e-10)
+    return solution.y.T if solution.success else np.full((len(times), len(y0)), np.nan)
+
+
+def adaptation_output(log_rates):
+    # Python floats are faster than NumPy's for scalar arithmetic.
+    rhs, args = lambda t, y, k: adaptation.reactions(t, y.tolist(), k), ((10**log_rates).tolist(),)
+    [rest] = integrate(rhs, adaptation.START, [adaptation.SETTLE], args)
+    states = integrate(rhs, rest + adaptation.STIMULUS, adaptation.TIMES, args)
+    return states[:, 1] + states[:, 8]
+
+
+def solve(rhs, y0, times, args):
+    """A stand-in for `ode.solve` that calls SciPy from Python."""
+    inputs = [y0, *args]
+    output = pt.TensorType("float64", (len(times), y0.type.shape[0]))
+
+    @pytensor.wrap_py(itypes=[x.type for x in inputs], otypes=[output])
+    def simulate(y0, *args):
+        return np.ascontiguousarray(integrate(rhs, y0, times, args))
+
+    return simulate(*inputs)
