@@ -132,7 +132,7 @@ class Program:
                 return "fresh(rng)"
             if variable not in names:
                 names[variable] = self._add_data(
-                    data[variable] if variable in data else variable.data
+                    variable.data if isinstance(variable, Constant) else data[variable]
                 )
             return names[variable]
 

@@ -79,7 +79,9 @@ def forecast(
             handles[label] = (shade, *ax.plot(bands[label][x].values, median, color=colour))
         if observed is not None and (across not in observed.dims or entry in observed[across]):
             points = pick(observed)
-            [handles["data"]] = ax.plot(points[points.dims[0]], points, "o", color="black", ms=4)
+            [handles["observations"]] = ax.plot(
+                points[points.dims[0]], points, "o", color="black", ms=4
+            )
         for limit in map(pick, limits):
             handles |= _draw_limit(ax, limit)
         ax.set(xlabel=plain(x), ylabel=plain(first.name or ""))

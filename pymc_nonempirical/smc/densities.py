@@ -3,7 +3,7 @@
 A density is a mixture of Student-t components, optionally behind a *warp* that makes each
 coordinate's marginal standard normal. It is packed into one flat table for the compiled kernels:
 
-    components, largest rank, knots per coordinate, z of the last knot,
+    components, room for directions, knots per coordinate, z of the last knot,
     the knots of each coordinate,
     per component: log weight - log determinant, rank, mean, scale, stretches, directions.
 
@@ -14,94 +14,10 @@ noise alone would explain are left out, which both regularises the fit and makes
 import math
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from pymc_nonempirical.smc.native import kernel
 
 HEADER = 4
-MOST_COMPONENTS = 16
-
-
-def fit_warp(points: np.ndarray, effective: float) -> np.ndarray:
-    """Fit a piecewise linear map from each coordinate to a standard normal, as a table."""
-    per_side = int(np.clip(effective**0.25, 2, 8))
-    reach = float(np.clip(-ndtri(min(3 / effective, 0.5)), 1.0, 3.0))
-    levels = ndtr(np.linspace(-reach, reach, 2 * per_side + 1))
-    ordered = np.sort(points, axis=0)
-    knots = ordered[(levels * len(points)).astype(int)].T
-    # Copies of one particle would make knots coincide.
-    least = 1e-3 * spread_of(ordered)[:, None] * np.arange(len(levels)) / len(levels)
-    knots = np.maximum.accumulate(knots - least, axis=1) + least
-    return np.concatenate([[0, 0, len(levels), reach], knots.ravel()])
-
-
-def spread_of(ordered: np.ndarray) -> np.ndarray:
-    """Return a robust, positive standard deviation of each sorted column."""
-    low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
-    spread = np.where(high > low, high - low, ordered[-1] - ordered[0]) / 2.56
-    return np.maximum(spread, 1e-12 * np.abs(high) + 1e-150)
-
-
-def fit_mixture(
-    points: np.ndarray, effective: float, most: int, warp: np.ndarray | None = None
-) -> np.ndarray:
-    """Fit up to ``most`` components, by halving each along its longest axis and refitting."""
-    if warp is not None:
-        points = warp_all(warp, points)
-    centred = points - points.mean(axis=0)
-    standard = centred / np.maximum(centred.std(axis=0), 1e-150)
-    shares = np.ones((1, len(points)))
-    table = _fit_components(points, shares, effective)
-    for _ in range(int(math.log2(most))):
-        shares = np.concatenate([_halve(standard, share) for share in shares])
-        for _ in range(3):
-            table = _fit_components(points, shares, effective)
-            shares = _responsibilities(table, points)
-    if warp is None:
-        return table
-    return np.concatenate([table[:2], warp[2:], table[HEADER:]])
-
-
-def affordable_components(effective: float, dimension: int) -> int:
-    """Return how many components this many independent points can support."""
-    return int(np.clip(effective / (3 * dimension + 12), 1, MOST_COMPONENTS))
-
-
-def _halve(standard: np.ndarray, share: np.ndarray) -> np.ndarray:
-    centred = standard - share @ standard / max(share.sum(), 1e-300)
-    axis = np.linalg.eigh((centred.T * share) @ centred)[1][:, -1]
-    side = centred @ axis > 0
-    return np.stack([share * side, share * ~side])
-
-
-def _fit_components(points: np.ndarray, shares: np.ndarray, effective: float) -> np.ndarray:
-    count, dimension = points.shape
-    masses = shares.sum(axis=1)
-    usable = (masses * effective / count >= 4) | (masses == masses.max())
-    shares, masses = shares[usable], masses[usable]
-    means = shares @ points / masses[:, None]
-    centred = points - means[:, None]
-    covariances = (centred * shares[..., None]).swapaxes(1, 2) @ centred / masses[:, None, None]
-    scales = np.sqrt(np.einsum("kii->ki", covariances))
-    scales = np.maximum(scales, 1e-14 * np.abs(means) + 1e-150)
-    variances, directions = np.linalg.eigh(covariances / scales[:, None] / scales[..., None])
-
-    # Marchenko-Pastur: the eigenvalues that uncorrelated coordinates would show.
-    noise = np.sqrt(dimension * count / (masses * effective))[:, None]
-    lowest = np.where(noise < 0.9, (1 - noise) ** 2, -np.inf)
-    bulk = (variances >= lowest) & (variances <= (1 + noise) ** 2)
-    level = np.maximum(((variances * bulk).sum(axis=1) + 1e-3) / (bulk.sum(axis=1) + 1e-3), 1e-3)
-    variances = np.where(variances < 1, variances / (1 - np.minimum(noise, 0.9) ** 2), variances)
-    stretches = np.where(bulk, 1, np.sqrt(np.maximum(variances, 1e-15) / level[:, None]))
-    scales = scales * np.sqrt(level)[:, None]
-
-    ranks = dimension - bulk.sum(axis=1)
-    kept = np.argsort(bulk, axis=1, kind="stable")[:, : ranks.max()]
-    each = np.arange(len(masses))[:, None]
-    log_weights = np.log(masses / masses.sum()) - np.log(scales * stretches).sum(axis=1)
-    blocks = [log_weights, ranks, means, scales, stretches[each, kept], directions[each, :, kept]]
-    body = np.concatenate([block.reshape(len(masses), -1) for block in blocks], axis=1)
-    return np.concatenate([[len(masses), ranks.max(), 0, 0], body.ravel()])
 
 
 @kernel
@@ -216,15 +132,6 @@ def log_mixture(
     for k in range(len(shares)):
         shares[k] /= total
     return largest + np.log(total)
-
-
-@kernel
-def _responsibilities(table: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Return each component's share of each point."""
-    shares, work = np.empty((len(points), int(table[0]))), np.empty(points.shape[1])
-    for i in range(len(points)):
-        log_mixture(table, points[i], shares[i], work)
-    return shares.T
 
 
 @kernel

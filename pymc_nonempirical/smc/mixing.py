@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.smc.densities import fit_warp, warp_all
+from pymc_nonempirical.smc.densities import warp_all
+from pymc_nonempirical.smc.fitting import fit_warp
 from pymc_nonempirical.smc.moves import Move
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import EVALUATED, JUMPS, PROPOSED
@@ -60,7 +61,9 @@ def measure_mixing(target: Target, paths: np.ndarray, steps: int) -> Mixing:
     if np.isfinite(log_likelihood).all() and np.ptp(log_likelihood) > 0:
         values = np.concatenate([values, log_likelihood[..., None]], axis=-1)
     flat = np.ascontiguousarray(values.reshape(-1, values.shape[-1]))
-    scores = np.clip(warp_all(fit_warp(flat, len(flat) / 3), flat), -3, 3).reshape(values.shape)
+    scores = np.clip(warp_all(fit_warp(np.sort(flat, axis=0), len(flat) / 3), flat), -3, 3).reshape(
+        values.shape
+    )
     quantities = np.concatenate([scores, np.abs(scores)], axis=-1)
     variance = quantities.var(axis=(0, 1))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from pymc_nonempirical.smc import densities
+from pymc_nonempirical.smc import fitting
 from pymc_nonempirical.smc.densities import (
     log_mixture,
     step_within_mixture,
@@ -32,23 +32,29 @@ class Guide:
     #: How many independent points they are worth.
     effective: float
     level: Level
+    #: Rough microseconds that one fit may take.
+    budget: float = np.inf
 
     @cached_property
     def spread(self) -> np.ndarray:
-        return densities.spread_of(np.sort(self.points, axis=0))
+        return fitting.spread_of(self._ordered)
 
     @cached_property
     def warp(self) -> np.ndarray:
-        return densities.fit_warp(self.points, self.effective)
+        return fitting.fit_warp(self._ordered, self.effective)
 
     def density(self, *, warped: bool, mixture: bool) -> np.ndarray:
         """Return the table of a fitted density."""
-        most = densities.affordable_components(self.effective, self.points.shape[1])
-        key = (warped, most if mixture else 1)
+        halvings = fitting.affordable_halvings(self.points, self.effective, self.budget)
+        key = (warped, halvings if mixture else 0)
         if key not in self._fitted:
             warp = self.warp if warped else None
-            self._fitted[key] = densities.fit_mixture(self.points, self.effective, key[1], warp)
+            self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
         return self._fitted[key]
+
+    @cached_property
+    def _ordered(self) -> np.ndarray:
+        return np.sort(self.points, axis=0)
 
     @cached_property
     def _fitted(self) -> dict[tuple[bool, int], np.ndarray]:

@@ -27,7 +27,7 @@ RECORDS = 4
 ANNEALING_SPACING, DRAW_SPACING = 0.5, 1.6
 # Particles that are still this correlated with their start are moved again at the same level.
 UNSETTLED = 0.45
-MOST_GUIDE_POINTS = 4000
+MOST_BRIDGED_DRAWS = 8000
 
 
 def stage(
@@ -148,7 +148,7 @@ def _anneal(
     picked = _resample_islands(weights, size // RECORDS, rng)
     parents = picked // state.particles.shape[1]
     steps, capped = _spacing(target, settings, state, ANNEALING_SPACING)
-    guides = _guides(target, state.rows, weights, level, 0.6, rng)
+    guides = _guides(target, state.rows, weights, level, 0.6, size * steps, rng)
     starts = state.rows[picked]
     outcome, tally = _walk(target, state, guides, starts, RECORDS, steps, rng, run)
     mixing = measure_mixing(target, np.concatenate([starts[:, None], outcome.rows], axis=1), steps)
@@ -188,13 +188,14 @@ def _collect(
 ) -> State:
     """Extend the walks at the last level, refitting the moves each time the draws quadruple."""
     weights = np.ones((2, len(state.rows) // 2))
-    guides = _guides(target, state.rows, weights, state.level, 0.7 if state.phase else 0.4, rng)
     earlier = state.particles if state.phase == COLLECTING else state.particles[:, :0]
     have = earlier.shape[1]
     wanted = max(ceil(settings.draws / len(earlier)), 2)
     records = wanted - have if wanted <= 6 * max(have, 1) else max(3 * have, RECORDS)
     steps, capped = _spacing(target, settings, state, DRAW_SPACING)
     starts = state.particles[:, -1].copy()
+    worth, moves = 0.7 if have else 0.4, len(starts) * records * steps
+    guides = _guides(target, state.rows, weights, state.level, worth, moves, rng)
     outcome, tally = _walk(target, state, guides, starts, records, steps, rng, run)
     paths = np.concatenate([starts[:, None], outcome.rows[:, :RECORDS]], axis=1)
     mixing = measure_mixing(target, paths, steps)
@@ -239,9 +240,9 @@ def _bridge(
     Unlike the product over stages, this does not get noisier as constraints get rarer.
     """
     level = target.final_level()
-    rows = particles[:, : max(4, 2 * MOST_GUIDE_POINTS // len(particles))].reshape(-1, target.width)
-    guides = _guides(target, rows, np.ones((2, len(rows) // 2)), level, worth, rng)
+    rows = particles[:, : max(4, MOST_BRIDGED_DRAWS // len(particles))].reshape(-1, target.width)
     count = int(np.clip(effort / 2, len(particles), 20_000))
+    guides = _guides(target, rows, np.ones((2, len(rows) // 2)), level, worth, 4 * count, rng)
     log_posterior = lambda rows: target.log_prior(rows) + target.log_likelihood(rows)
     tables, at_draws = [], []
     for island, guide in zip(np.split(rows, 2), guides, strict=True):
@@ -281,19 +282,23 @@ def _guides(
     weights: np.ndarray,
     level: Level,
     worth: float,
+    moves: int,
     rng: np.random.Generator,
 ) -> list[Guide]:
-    """Return a guide for each island, made from the other. A particle is worth ``worth`` draws."""
+    """Return a guide for each island, made from the other.
+
+    A particle is worth ``worth`` draws. Fitting may take a small share of the time of ``moves``.
+    """
+    budget = moves * (target.cost + 1) / 10
+    most = int(np.clip(budget / 2, 300 + 20 * target.dimension, 4000 + 20 * target.dimension))
     guides = []
     for island, weight in zip(np.split(rows, 2)[::-1], weights[::-1], strict=True):
-        effective = effective_size(weight)
         picked = np.flatnonzero(weight)
-        if len(picked) > MOST_GUIDE_POINTS or np.ptp(weight[picked]) > 0:
-            picked = resample(weight, min(len(picked), MOST_GUIDE_POINTS), rng)
-        effective = max(min(worth * effective, 0.8 * len(picked)), 2)
-        guides.append(
-            Guide(np.ascontiguousarray(target.positions(island)[picked]), effective, level)
-        )
+        if len(picked) > most or np.ptp(weight[picked]) > 0:
+            picked = resample(weight, min(len(picked), most), rng)
+        effective = max(min(worth * effective_size(weight), 0.8 * len(picked)), 2)
+        points = np.ascontiguousarray(target.positions(island)[picked])
+        guides.append(Guide(points, effective, level, budget))
     return guides
 
 

@@ -1,0 +1,71 @@
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from distributed import Client, LocalCluster
+
+import pymc_nonempirical as pne
+from tests.model.test_program import SMALL, python_model
+from tests.problems import PROBLEMS
+from tests.sampling.test_long_runs import assert_same
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 2,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.parametrize("name", ["coral_both", "simulator"])
+def test_a_dask_cluster_gives_the_local_draws(client, name, seed):
+    options = SMALL | {"model": PROBLEMS[name].model(), "random_seed": seed, "chains": 2}
+    assert_same(
+        pne.sample(executor=client.get_executor(), **options), pne.sample(cores=1, **options)
+    )
+
+
+def test_a_worker_may_be_killed_midway(client, seed, tmp_path):
+    def simulate(x):
+        with open(tmp_path / "calls", "a") as log:
+            log.write(f"{os.getpid()}\n")
+        time.sleep(0.003)
+        return x
+
+    def kill_a_worker():
+        while (
+            not (tmp_path / "calls").exists()
+            or len(pids := (tmp_path / "calls").read_text().split()) < 400
+        ):
+            time.sleep(0.01)
+        killed.append(int(pids[-2]))
+        os.kill(killed[0], signal.SIGKILL)
+
+    killed = []
+    threading.Thread(target=kill_a_worker, daemon=True).start()
+    options = SMALL | {"random_seed": seed}
+    remote = pne.sample(model=python_model(simulate), executor=client.get_executor(), **options)
+    assert killed
+    assert_same(remote, pne.sample(model=python_model(), cores=1, **options))
+
+
+def test_the_model_is_sent_only_when_a_worker_asks(seed):
+    class Counting(ThreadPoolExecutor):
+        def submit(self, function, token, task, payload):
+            payloads.append(payload is not None)
+            return super().submit(function, token, task, payload)
+
+    payloads = []
+    with Counting(3) as executor:
+        pne.sample(
+            model=python_model(), executor=executor, random_seed=seed, **SMALL | {"chains": 3}
+        )
+    assert 1 <= sum(payloads) <= 3 < len(payloads)

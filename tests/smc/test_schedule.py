@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+
+from pymc_nonempirical.smc import evidence, schedule
+from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
+from pymc_nonempirical.smc.target import Level
+
+with_ties = st.sampled_from([0.0, 1e-300, 1.0, np.inf]) | st.floats(0, 1e9)
+OPEN = Level(0.0, np.full(3, np.inf))
+
+
+@given(arrays(float, (50, 3), elements=with_ties))
+def test_thresholds_always_make_progress(discrepancies):
+    thresholds = schedule.lower_thresholds(discrepancies, OPEN, 0.4)
+    assert (thresholds >= 0).all()
+    if discrepancies.any():
+        assert not Level(0, thresholds).admits(discrepancies).all()
+    else:
+        assert not thresholds.any()
+
+
+def test_thresholds_ignore_units(seed):
+    discrepancies = np.random.default_rng(seed).exponential(size=(1000, 3))
+    kept = [
+        Level(0, schedule.lower_thresholds(scaled, OPEN, 0.4)).admits(scaled)
+        for scaled in (discrepancies, discrepancies * [1, 1e6, 1e-6])
+    ]
+    assert (kept[0] == kept[1]).all()
+    assert kept[0].mean() == pytest.approx(0.4, abs=0.005)
+
+
+def test_a_cut_gives_an_unbiased_share(seed):
+    rng, level = np.random.default_rng(seed), Level(0.0, np.full(1, np.inf))
+    masses = [schedule.lower_thresholds(rng.random((20, 1)), level, 0.4)[0] for _ in range(4000)]
+    assert np.mean(0.4 / np.array(masses)) == pytest.approx(1, abs=0.025)
+
+
+@given(st.floats(1, 200))
+def test_temperature_keeps_the_wanted_sample_size(log10_scale):
+    log_likelihood = -(10**log10_scale) * np.linspace(0, 1, 500)
+    temperature = schedule.raise_temperature(log_likelihood, OPEN, 200)
+    weights = relative_weights(temperature * log_likelihood)
+    assert effective_size(weights) == pytest.approx(200, rel=0.01)
+
+
+@given(arrays(float, 30, elements=st.just(0.0) | st.floats(1e-6, 1)).filter(np.any))
+def test_resampling_gives_each_particle_its_due(weights):
+    counts = np.bincount(resample(weights, 100, np.random.default_rng(0)), minlength=30)
+    assert (np.abs(counts - 100 * weights / weights.sum()) < 2).all()
+    assert not counts[weights == 0].any()
+
+
+def test_bridge_sampling_finds_a_known_constant_with_an_honest_error(seed):
+    rng, proposal = np.random.default_rng(seed), stats.norm(1, 2)
+    ratio = lambda x: np.where(x > 0, -(x**2) / 2, -np.inf) - proposal.logpdf(x)
+    scores = []
+    for _ in range(200):
+        found = evidence.bridge(
+            ratio(np.abs(rng.normal(size=300))), ratio(rng.normal(1, 2, 500)), 300
+        )
+        scores.append((found.log_z - np.log(np.pi / 2) / 2) / found.variance**0.5)
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.2)
