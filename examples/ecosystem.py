@@ -92,7 +92,10 @@ def figures(runs):
 
     early = {label: path["abundance"].sel(time=slice(10)) for label, path in paths.items()}
     yield "4b", pne.plots.forecast(early, data=surveys, colors=COLOURS)
-    yield "4c", pne.plots.marginals(runs, "equilibrium", colors=COLOURS)
+    equilibria = pne.plots.marginals(runs, "equilibrium", colors=COLOURS)
+    for ax in equilibria.axes:
+        ax.set_xlim(-2, 4)
+    yield "4c", equilibria
     mammals = {
         label: paths[label]
         .sel(species="mammal")

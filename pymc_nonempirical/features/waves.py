@@ -25,7 +25,7 @@ class Peaks(NamedTuple):
         The top of the parabola through the highest point and its neighbours.
     prominence : TensorVariable
         How far the series must fall before it can reach higher ground or an end, as in
-        `scipy.signal.peak_prominences`. It is between -1 and 0 for a peak that is missing.
+        `scipy.signal.peak_prominences`. It is between -2 and 0 for a peak that is missing.
     """
 
     height: TensorVariable
@@ -38,7 +38,7 @@ def peaks(y: Any, times: Any = None, count: int = 1) -> Peaks:
 
     A shoulder, where the series flattens without turning, stands in for a missing peak, so that
     the sampler has a slope to follow. Its prominence is negative, and nears 0 as it flattens;
-    with no shoulder, the last point stands in, at -1. So beside any constraint on heights or
+    with no shoulder, the last point stands in, below -1. So beside any constraint on heights or
     times, require that the peaks exist, with `has_peaks` or a bound on their prominence.
 
     Parameters
@@ -153,16 +153,29 @@ def _summit_time(y: np.ndarray, times: np.ndarray, i: int) -> float:
 
 
 @kernel
+def _score_top(y: np.ndarray, times: np.ndarray, scores: np.ndarray) -> float:
+    """From -2 to -1 as the most prominent peak flattens, which it does before it splits in two."""
+    top, steepest = 0, 0.0
+    for i in range(y.size - 1):
+        top = i if scores[i] > scores[top] else top
+        steepest = max(steepest, abs(y[i + 1] - y[i]) / (times[i + 1] - times[i]))
+    if scores[top] <= 0:
+        return -2.0
+    before, after = times[top] - times[top - 1], times[top + 1] - times[top]
+    bend = ((y[top] - y[top - 1]) / before + (y[top] - y[top + 1]) / after) / (before + after)
+    sharpness = bend * scores[top] / steepest**2
+    return 1 / (1 + sharpness) - 2 if sharpness >= 0 else -2.0
+
+
+@kernel
 def _find_peaks(y: np.ndarray, times: np.ndarray, count: int) -> tuple:
     height, time, prominence = np.empty(count), np.empty(count), np.empty(count)
     valid = y.size > 1
     for value in y:
         valid = valid and np.isfinite(value)
-    for k in range(count):
-        height[k], time[k], prominence[k] = (
-            (y[-1], times[-1], -1.0) if valid else (np.nan, np.nan, np.nan)
-        )
     if not valid:
+        for part in (height, time, prominence):
+            part.fill(np.nan)
         return height, time, prominence
 
     scores = np.full(y.size, -1.0)
@@ -191,6 +204,9 @@ def _find_peaks(y: np.ndarray, times: np.ndarray, count: int) -> tuple:
             height[k], prominence[k] = y[i], scores[i]
             time[k] = _summit_time(y, times, i) if scores[i] > 0 else times[i]
             k += 1
+    for missing in range(k, count):
+        height[missing], time[missing] = y[-1], times[-1]
+        prominence[missing] = _score_top(y, times, scores) if missing == k else prominence[k]
     return height, time, prominence
 
 

@@ -84,8 +84,10 @@ def slope_of(rhs: Callable, t: Any, y: TensorVariable, args: Sequence) -> Tensor
     """Call the user's function, and check that it returns one slope for each state."""
     if not isinstance(args, list | tuple):
         raise TypeError("args must be a tuple. For one argument, write args=(value,).")
-    numeric = np.ndarray | list | Variable
-    result = rhs(t, y, *(as_tensor(arg) if isinstance(arg, numeric) else arg for arg in args))
+    is_array = lambda arg: isinstance(arg, list | Variable) or getattr(arg, "ndim", 0)
+    result = rhs(t, y, *(as_tensor(arg) if is_array(arg) else arg for arg in args))
+    if isinstance(result, np.ndarray):
+        result = result.tolist()
     if result is None:
         raise TypeError("rhs returned None. It must return dy/dt, as a vector or a list.")
     if isinstance(result, list | tuple):
@@ -113,17 +115,17 @@ def trace(rhs: Callable, start: Any, args: Sequence) -> VectorField:
     shapes = _current_shapes(outer)
     settled = [_settled_shape(*pair, y.type.shape[0]) for pair in zip(outer, shapes, strict=True)]
     parameters, inner, unpacked = _pack(list(map(_fix_shape, outer, settled)))
-    slope = clone_replace(slope, dict(zip(outer, unpacked, strict=True)))
+    closed = clone_replace(slope, dict(zip(outer, unpacked, strict=True)))
     try:
-        tape = unroll([t, y, inner], slope)
+        tape = unroll([t, y, inner], closed)
+        if tape is None:
+            [shape] = _current_shapes([clone_replace(slope, {t: as_floats(0), y: start})])
     except (AssertionError, IndexError, ValueError) as error:
         raise ValueError(
             f"The shapes in rhs do not fit a state of shape {y.type.shape}: {error}"
         ) from error
-    if tape is not None:
-        _check_shape((len(tape.outputs),), y.type.shape)
-        return VectorField(tape, start, parameters)
-    return VectorField(FunctionGraph([t, y, inner], [slope]).freeze(), start, parameters)
+    _check_shape(shape if tape is None else (len(tape.outputs),), y.type.shape)
+    return VectorField(tape or FunctionGraph([t, y, inner], [closed]).freeze(), start, parameters)
 
 
 def _check_shape(slope: tuple, state: tuple) -> None:

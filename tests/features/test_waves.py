@@ -27,7 +27,7 @@ def test_prominences_agree_with_scipy(three_peaks, y):
     expected = np.sort(find_peaks(y, prominence=0)[1]["prominences"])[-3:]
     *_, found = three_peaks(y)
     assert_allclose(np.sort(found[found > 0]), expected)
-    assert found.min() >= -1
+    assert found.min() >= -2
 
 
 def test_peaks_come_in_order_of_time_and_between_grid_points():

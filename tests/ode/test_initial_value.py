@@ -32,7 +32,7 @@ def robertson(t, y):
 
 
 def van_der_pol(t, y, mu):
-    return [y[1], mu * (1 - y[0] ** 2) * y[1] - y[0]]
+    return np.array([y[1], mu * (1 - y[0] ** 2) * y[1] - y[0]])
 
 
 def test_stiff_kinetics_agree_with_scipy():
@@ -183,6 +183,7 @@ def test_gradient_is_refused():
         ({"rhs": lambda t, y: y.sum()}, "one slope for each state"),
         ({"rhs": lambda t, y: pt.outer(y, y)}, "one slope for each state"),
         ({"rhs": lambda t, y: pt.concatenate([y, y])}, "one slope for each state"),
+        ({"rhs": lambda t, y: t * pytensor.shared(np.ones(3))}, "one slope for each state"),
         ({"rhs": lambda t, y: [y, y]}, "pt.concatenate"),
         ({"rhs": lambda t, y: None}, "must return"),
         ({"rhs": lambda t, y: pm.Normal.dist(y)}, "random"),
