@@ -72,7 +72,7 @@ def main(argv=None):
     parser.add_argument("--output", type=Path, default=Path("figures"), help="where to draw")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args(argv)
-    nodes, duration, pool_size, points = (32, 25, 96, 9) if args.quick else (64, 100, 160, 25)
+    nodes, duration, pool_size, points = (32, 25, 48, 9) if args.quick else (64, 100, 160, 25)
 
     rng = np.random.default_rng(args.seed)
     [image] = simulate(rng, TRUTH, 1, nodes, duration)

@@ -108,16 +108,13 @@ def main(argv=None):
 
     calibration = cil.check_calibration(model["attractor"], *TRUTH.values(), random_seed=rng)
     print("At the truth:", calibration)
-    figure, axes = plt.subplots(1, 5, figsize=(16, 3.2), layout="constrained")
-    axes[0].plot(*observed[:, 0, ::2].T, ".", markersize=1)
-    axes[0].set(xlabel="x", ylabel="z", title="data")
-    calibration.plot(axes[1])
-    for ax, (name, truth) in zip(axes[2:], TRUTH.items(), strict=True):
-        ax.hist(idata.posterior[name].values.ravel(), 60, range=BOUNDS[name], density=True)
-        ax.axvline(truth, color="black")
-        ax.set(xlabel=name, xlim=BOUNDS[name], title="posterior, over the prior's range")
-    figure.savefig(args.output / "lorenz.png")
-    plt.close(figure)
+    overview, (attractor, costs) = plt.subplots(1, 2, figsize=(8, 3.4), layout="constrained")
+    attractor.plot(*observed[:, 0, ::2].T, ".", markersize=1)
+    attractor.set(xlabel="x", ylabel="z", title="data")
+    calibration.plot(costs)
+    for name, figure in {"data": overview, "posterior": pne.plots.pairs(idata)}.items():
+        figure.savefig(args.output / f"lorenz_{name}.png")
+        plt.close(figure)
     return idata
 
 

@@ -191,16 +191,14 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--system", choices=SYSTEMS, default="gierer-meinhardt")
     parser.add_argument("--output", type=Path, default=Path("figures"))
-    parser.add_argument("--quick", action="store_true", help="small, young patterns, for testing")
-    parser.add_argument("--nodes", type=int, help="nodes a side: 16, or 10 with --quick")
+    parser.add_argument("--quick", action="store_true", help="young patterns and few moves")
+    parser.add_argument("--nodes", type=int, default=16, help="nodes a side")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args(argv)
     system, rng = SYSTEMS[args.system], np.random.default_rng(args.seed)
-    nodes, duration, max_steps, pool_size, points = (
-        (10, 25, 3, 64, 30) if args.quick else (16, 50, 8, 256, 80)
-    )
+    duration, max_steps, pool_size, points = (25, 3, 128, 30) if args.quick else (50, 8, 256, 80)
 
-    simulate = system.simulator(args.nodes or nodes, duration)
+    simulate = system.simulator(args.nodes, duration)
     observed = simulate(rng, *system.truth.values(), size=50)
     with build_model(system, simulate, observed):
         idata = pne.sample(

@@ -72,7 +72,8 @@ class Calibration:
         ax.hist(self.costs, 30, range=(0, end), density=True, alpha=0.6, label="fresh simulations")
         ax.plot(grid, density, color="black", label=f"chi-squared, M = {self.sizes.mean():.3g}")
         ax.set(xlabel="cost f", ylabel="density", title=f"mean f/M = {self.ratio:.2f}")
-        ax.legend(frameon=False)
+        ax.set_ylim(top=1.3 * ax.get_ylim()[1])  # room for the legend
+        ax.legend(frameon=False, loc="upper right")
         return ax
 
 

@@ -10,6 +10,7 @@ type Objective = Callable[[np.ndarray], tuple[float, float]]
 
 _CROSSOVER = 0.9
 _STEP_RANGE = (0.4, 0.9)
+_DUEL = 32
 
 
 class Population(NamedTuple):
@@ -42,18 +43,28 @@ def generation(objective: Objective, positions: np.ndarray, rng: np.random.Gener
     return Population(np.array([x for _, x in winners]), np.array([s for s, _ in winners]))
 
 
-def select_best(objective: Objective, positions: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the position with the highest mean of exp(-cost/2), and its cost in fresh draws.
+def select_best(
+    objective: Objective, positions: np.ndarray, centre: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the best position, with its median cost in fresh draws.
 
-    The worse half is dropped at each round, and the rest are scored twice as often.
+    Members race: the worse half is dropped at each round, and the rest are scored twice as often.
+    Under noise the population's `centre` is nearer the optimum than any member that luck singles
+    out, so the winner must also beat it by two standard errors, as it will between two modes.
     """
 
-    def averaged(position: np.ndarray, repeats: int) -> float:
-        costs = np.array([objective(position)[1] for _ in range(repeats)])
-        return float(-2 * (np.logaddexp.reduce(-costs / 2) - np.log(repeats)))
+    def costs(position: np.ndarray, repeats: int) -> np.ndarray:
+        return np.array([objective(position)[1] for _ in range(repeats)])
 
     repeats = 2
     while len(positions) > 1:
-        order = np.argsort([averaged(position, repeats) for position in positions])
+        order = np.argsort([np.median(costs(position, repeats)) for position in positions])
         positions, repeats = positions[order[: len(order) // 2]], 2 * repeats
-    return positions[0], averaged(positions[0], repeats)
+    winner, middle = costs(positions[0], _DUEL), costs(centre, _DUEL)
+    if np.isfinite([winner, middle]).all():
+        gap = middle - winner
+        keep_centre = gap.mean() <= 2 * gap.std() / np.sqrt(_DUEL)
+    else:
+        keep_centre = np.isinf(middle).sum() < np.isinf(winner).sum()
+    best, drawn = (centre, middle) if keep_centre else (positions[0], winner)
+    return best, float(np.median(drawn))

@@ -1,10 +1,11 @@
 """Checks on data, simulations and settings."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from pymc_nonempirical.smc.settings import check_count
 
 # A field is flat when it strays from its mean by less than this.
 FLAT = 1e-3
@@ -18,8 +19,7 @@ class UnusableSamplesError(ValueError):
 
 def checked_count(name: str, value: Any, least: int) -> int:
     """Return a setting that must be a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_count(name, value, least)
     return int(value)
 
 

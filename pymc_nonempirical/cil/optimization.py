@@ -23,7 +23,7 @@ class Fit:
     point : dict
         The best value of each free variable, in the form that ``initvals`` takes.
     cost : float
-        Minus twice the log of prior density times mean likelihood there, from fresh simulations.
+        Minus twice the log of prior times likelihood there: the median over fresh simulations.
     population : dict
         Each free variable's values over the last feasible members, along the first axis. Their
         spread shows how much the noise blurs the optimum; they are not posterior draws.
@@ -118,9 +118,11 @@ def optimize(
     rng = np.random.default_rng(random_seed)
     objective = _Objective(pm.modelcontext(model), rng)
     positions, history = np.array([objective.draw() for _ in range(members)]), []
+    centres = []
     for _ in range(generations):
         population = generation(objective, positions, rng)
         positions = population.positions
+        centres.append(np.median(positions, axis=0))
         history.append(np.median(population.scores[:, 1]))
     if not population.feasible.any():
         met = (population.scores[:, 0] == 0).any()
@@ -132,6 +134,6 @@ def optimize(
             "members and generations."
         )
     positions = positions[population.feasible]
-    best, cost = select_best(objective, positions)
+    best, cost = select_best(objective, positions, np.mean(centres[3 * generations // 4 :], axis=0))
     survivors = objective.compiled.prior.parameters(positions)
     return Fit(objective.point(best), cost, survivors, np.array(history))

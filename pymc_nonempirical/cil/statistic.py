@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from itertools import combinations
+from math import comb
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,7 +47,7 @@ class Statistic:
         Radii per distance before any are dropped: 10 quantiles, or 13 of the other spacings.
     bootstrap : bool, optional
         Train on resampled halves of the data, not on pairs of blocks. By default, do so below
-        1,000 samples, or if `block_size` is given and leaves fewer than four blocks.
+        1,000 samples, unless a given `block_size` leaves more pairs of blocks than radii.
     resamples : int, default 1000
         Training vectors under the bootstrap.
     stretch : int, default 1
@@ -104,7 +105,8 @@ class Statistic:
         if block_size is not None:
             block_size = checked_count("block_size", block_size, 2)
             if bootstrap is None:
-                bootstrap = n // block_size < _FEWEST_BLOCKS
+                too_few = comb(n // block_size, 2) <= n_radii or n // block_size < _FEWEST_BLOCKS
+                bootstrap = too_few and n < _BLOCKS_FROM
         else:
             if bootstrap is None:
                 bootstrap = n < _BLOCKS_FROM
@@ -114,7 +116,7 @@ class Statistic:
         if n < needed:
             raise ValueError(
                 f"Too few samples: block_size={block_size} needs at least {needed}, and observed "
-                f"has {n}. Lower block_size, or use SCIL."
+                f"has {n}. Lower block_size, or use {'SCIL' if bootstrap else 'bootstrap=True'}."
             )
         if block_size % stretch:
             raise ValueError(f"block_size={block_size} must be a multiple of stretch={stretch}.")
@@ -136,7 +138,7 @@ class Statistic:
             values.append([t.values(every, every) for t in self.comparison.tables(a, b)])
         radii = rule.place([np.concatenate(each) for each in zip(*values, strict=True)])
 
-        if n * (n - 1) // 2 <= _MOST_BLOCK_PAIRS:
+        if comb(n, 2) <= _MOST_BLOCK_PAIRS:
             pairs = list(combinations(range(n), 2))
         else:
             first = np.arange(max(n, _MOST_BLOCK_PAIRS)) % n

@@ -93,7 +93,7 @@ def share():
     points = lorenz.simulate(rng, *lorenz.TRUTH.values(), size=8000)
     with patch.object(lorenz, "simulate", Stopwatch(lorenz.simulate)) as watch:
         run = lambda small: sample(
-            lorenz.build_model(points, 200), 64 if small else 500, 1 if small else 10
+            lorenz.build_model(points, 200), 64 if small else 128, 2 if small else 15
         )
         watch.report("Lorenz", run)
 
@@ -101,7 +101,7 @@ def share():
     watch = Stopwatch(system.simulator(nodes=16, duration=50))
     patterns = watch(rng, *system.truth.values(), size=50)
     run = lambda small: sample(
-        turing.build_model(system, watch, patterns, 8 if small else 16), 64, 1 if small else 3
+        turing.build_model(system, watch, patterns, 8 if small else 16), 64, 2 if small else 3
     )
     watch.report("Turing", run)
 

@@ -50,6 +50,20 @@ def test_the_bootstrap_errs_on_the_wide_side(rng):
     assert 0.4 < mean_ratio(rng, cloud, 50) < 1
 
 
+@pytest.mark.parametrize(
+    ("size", "block_size", "expected"),
+    [
+        (50, None, (True, 25)),
+        (50, 10, (True, 10)),
+        (800, 20, (False, 20)),
+        (2019, None, (False, 50)),
+    ],
+)
+def test_the_training_scheme_suits_the_data(rng, size, block_size, expected):
+    statistic = cil.Statistic(cloud(rng, 1, size), block_size=block_size)
+    assert (statistic.bootstrap, statistic.block_size) == expected
+
+
 def test_stretches_calibrate_a_correlated_series(rng):
     def series(rng, scale, size):
         return lfilter([1], [1, -0.9], cloud(rng, scale, size + 100), axis=0)[100:]
@@ -148,7 +162,7 @@ def test_flat_or_failed_samples_cost_infinity(rng, spoil, distance):
     [
         (10, {}, "Too few samples.*SCIL"),
         (50, {"block_size": 30}, "Too few samples.*block_size"),
-        (100, {"block_size": 25}, "singular.*bootstrap=True"),
+        (100, {"block_size": 25, "bootstrap": False}, "singular.*bootstrap=True"),
         (100, {"radii": [100, 200]}, "singular"),
         (100, {"radii": [2, 1]}, "increasing"),
         (100, {"radii": 10}, "n_radii"),

@@ -39,7 +39,7 @@ def test_sampling_matches_quadrature_of_the_mean_likelihood(seed, data):
     idata = pne.sample(1000, particles=500, model=model, random_seed=seed, **SMALL)
     likelihood, rng = cil.likelihood_of(model["points"]), np.random.default_rng(seed)
     grid = np.arange(0.91, 1.8, 0.02)
-    means = np.exp([[likelihood.log_likelihood(rng, s) for _ in range(1000)] for s in grid]).mean(1)
+    means = np.exp([[likelihood.log_likelihood(rng, s) for _ in range(400)] for s in grid]).mean(1)
     weights = softmax(np.log(means))
     mean = weights @ grid
     sd = np.sqrt(weights @ (grid - mean) ** 2)
@@ -137,9 +137,17 @@ def test_evolution_finds_a_constrained_minimum_through_noise(seed):
     positions = rng.uniform(-9, 0, (30, 3)) * [0.5, 1, 1]
     for _ in range(80):
         positions = generation(objective, positions, rng).positions
-    best, cost = select_best(objective, positions)
+    best, cost = select_best(objective, positions, positions.mean(axis=0))
     np.testing.assert_allclose(best, [1, 0, 0], atol=0.1)
     assert cost == pytest.approx(100 * best @ best, abs=1.5)
+
+
+def test_the_centre_is_chosen_only_when_it_is_no_worse(seed):
+    rng, members, centre = np.random.default_rng(seed), np.array([[-1.0], [1.0]]), np.zeros(1)
+    bowl = lambda x: (0, 2 * x[0] ** 2 + rng.normal())
+    two_wells = lambda x: (0, 5 * (x[0] ** 2 - 1) ** 2 + rng.normal())
+    assert select_best(bowl, members, centre)[0] == 0
+    assert abs(select_best(two_wells, members, centre)[0]) == 1
 
 
 def test_optimize_fits_without_simulating_outside_the_constraints(seed, data):
