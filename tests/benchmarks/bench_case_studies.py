@@ -45,7 +45,7 @@ def adaptation():
     }
 
 
-def pyabc(population=500):
+def pyabc(population=200):
     """pyABC's defaults on the same compiled simulator, with the paper's discrepancy."""
     import pyabc
 
@@ -90,8 +90,10 @@ def four_species():
     return four_species_row(*timed(pne.sample, model=ecosystem.build_model(), **options)[:2])
 
 
-def sample_smc(draws=200):
-    model = ecosystem.build_model(scipy_simulators.solve)
+def sample_smc(draws=150):
+    model = ecosystem.build_model(
+        lambda rhs, y0, times, args: scipy_simulators.four_species(y0, *args)
+    )
     model.potentials.clear()
     options = {"chains": 2, "cores": 2, "random_seed": 1, "progressbar": False}
     return four_species_row(*timed(pm.sample_smc, draws, model=model, **options)[:2])

@@ -5,7 +5,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.integrate import solve_ivp
 
-from examples import adaptation
+from examples import adaptation, ecosystem
 
 
 def integrate(rhs, y0, times, args, method="LSODA"):
@@ -31,3 +31,9 @@ def solve(rhs, y0, times, args):
         return np.ascontiguousarray(integrate(rhs, y0, times, args))
 
     return simulate(*inputs)
+
+
+# `pm.sample_smc` can only send its workers a wrapped function that they can import.
+@pytensor.wrap_py(itypes=[pt.dvector, pt.dvector, pt.dmatrix], otypes=[pt.dmatrix])
+def four_species(y0, *args):
+    return np.ascontiguousarray(integrate(ecosystem.lotka_volterra, y0, ecosystem.YEARS, args))
