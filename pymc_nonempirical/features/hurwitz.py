@@ -166,7 +166,9 @@ def _polish(coefficients: np.ndarray, errors: np.ndarray, root: complex) -> floa
             break
         step = value / slope
         root -= step
-        if abs(step.real) + abs(step.imag) + error / largest < ACCURACY * abs(root.real):
+        # At a repeated root the steps shrink slowly, and understate the distance left.
+        remaining = 100 * (abs(step.real) + abs(step.imag))
+        if remaining + error / largest < ACCURACY * abs(root.real):
             return root.real
     return np.nan
 
