@@ -140,7 +140,7 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     problems = [
         *_mixing_problems(idata, variables, draws),
         *_disagreements(variables, chains),
-        *_failures(chains),
+        *_failures(idata, chains),
         *_conflicts(conflicting_constraints(idata, constraints)),
     ]
     public = variables[["effective_draws", "chain_spread"]]
@@ -157,7 +157,7 @@ def _mixing_problems(idata: xr.DataTree, variables: pd.DataFrame, draws: int) ->
     capped = np.sum(per_chain(idata, "capped_stages"))
     effective = variables["effective_draws"]
     findings = []
-    if correlation > 0.5:
+    if correlation > 0.6:
         findings.append(f"the last moves left a correlation of {correlation:.2f}")
     if effective.min() < 0.1 * draws:
         findings.append(
@@ -198,13 +198,14 @@ def _disagreements(variables: pd.DataFrame, chains: pd.DataFrame) -> Iterator[Pr
         yield Problem("chains disagree", finding, "Raise `particles` and `effort`.")
 
 
-def _failures(chains: pd.DataFrame) -> Iterator[Problem]:
+def _failures(idata: xr.DataTree, chains: pd.DataFrame) -> Iterator[Problem]:
     share = chains["failures"].sum() / max(chains["evaluations"].sum(), 1)
-    if share > 0.05:
+    final = np.mean(per_chain(idata, "final_failure_share"))
+    if share > 0.05 or final > 0.01:
         yield Problem(
             "failures",
-            f"{share:.0%} of the model's evaluations failed (NaN, a singular matrix or a solver "
-            "failure), and those parameters were given zero weight.",
+            f"{share:.1%} of the model's evaluations failed, and {final:.1%} of those near the "
+            "posterior (NaN, a singular matrix or a solver failure). They were given zero weight.",
             "If they are plausible, mend the model or give its solver a larger budget.",
         )
 

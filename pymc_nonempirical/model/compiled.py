@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -14,6 +15,7 @@ from pymc_nonempirical.model import constraint as constraints
 from pymc_nonempirical.model.costs import is_random, runs_in_python, total_cost
 from pymc_nonempirical.model.gates import plan_gates
 from pymc_nonempirical.model.graphs import Densities, is_discrete, total
+from pymc_nonempirical.model.pickling import dumps
 from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.model.program import UNGATED, Program
 from pymc_nonempirical.model.statement import Grader, at_least_tiny
@@ -117,6 +119,7 @@ class CompiledModel:
             cost=0.3 + 0.03 * self.prior.dimension + total_cost(density) + _data_cost(self.density),
             prior_cost=self.prior.cost,
             tiers=tuple(tiers),
+            bounded=graphs.bounded(),
             normalised=self.prior.normalised,
             moves=tuple(
                 move
@@ -126,6 +129,12 @@ class CompiledModel:
             ),
         )
         self._check_lengths(model, chosen, named)
+
+    def __getstate__(self) -> bytes:
+        return dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def load(self) -> None:
         """Compile everything now, rather than on first use."""

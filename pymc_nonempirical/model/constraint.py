@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pymc.distributions.distribution import Distribution
 from pymc.distributions.shape_utils import convert_dims
 from pymc.model.core import modelcontext
@@ -34,15 +35,19 @@ class Marker(Op):
     """Passes its first input through, and keeps the live graph of a constraint as the others.
 
     The inputs are: log density, statement, value, lower bound, upper bound. Rewrites remove it,
-    so other samplers see an ordinary Potential.
+    so other samplers see an ordinary Potential, or else raise its ``refusal``.
     """
 
     view_map = {0: [0]}  # noqa: RUF012
 
     def __init__(
-        self, dims: tuple[str, ...] | None, confidence: float, moves: MoveFactory | None
+        self,
+        dims: tuple[str, ...] | None,
+        confidence: float,
+        moves: MoveFactory | None,
+        refusal: str | None,
     ) -> None:
-        self.dims, self.confidence, self.moves = dims, confidence, moves
+        self.dims, self.confidence, self.moves, self.refusal = dims, confidence, moves, refusal
 
     def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, list(inputs), [inputs[0].type()])
@@ -65,6 +70,8 @@ class Marker(Op):
 
 @node_rewriter([Marker])
 def _remove_marker(fgraph: Any, node: Apply) -> list[Variable]:
+    if node.op.refusal:
+        return [CheckAndRaise(ValueError, node.op.refusal)(node.inputs[0], pt.constant(False))]
     return node.inputs[:1]
 
 
@@ -73,7 +80,6 @@ optdb.register(
     dfs_rewriter(_remove_marker),
     "fast_run",
     "fast_compile",
-    "minimum_compile",
     position=0.05,
     overwrite_existing=True,
 )
@@ -145,14 +151,12 @@ class Constraint(Distribution):
             log_density = pt.switch(discrepancy <= 0, 0.0, -np.inf)
         else:
             log_density = soft_log_density(discrepancy.sum(), confidence)
-        if stochastic:
-            message = (
-                f"{label} holds a stochastic simulation, which this sampler would draw again at "
-                "every evaluation. Use `pne.sample()` or `pm.sample_smc(kernel=pne.SMCFeatures)`."
-            )
-            refusal = CheckAndRaise(ValueError, message)
-            log_density = refusal(log_density, pt.constant(False))
-        marked = Marker(named, confidence, moves)(log_density, statement, value, lower, upper)
+        refusal = (
+            f"{label} holds a stochastic simulation, which this sampler would draw again at "
+            "every evaluation. Use `pne.sample()` or `pm.sample_smc(kernel=pne.SMCFeatures)`."
+        )
+        marker = Marker(named, confidence, moves, refusal if stochastic else None)
+        marked = marker(log_density, statement, value, lower, upper)
         return pm.Potential(name, marked, dims=named if confidence == 1 else None)
 
     @classmethod
@@ -160,7 +164,7 @@ class Constraint(Distribution):
         """Return the unnamed distribution of "it holds": 1 where it does, and 0 elsewhere."""
         value, lower, upper, _ = _without_dims("Constraint", value, lower, upper, None)
         statement, _, lower, upper = _state("Constraint", value, lower, upper)
-        check_fixed_parts("Constraint", statement, lower, upper)
+        check_fixed_parts("Constraint", None, lower, upper)
         return pm.Bernoulli.dist(p=(Grader()(statement) <= 0).astype("float64"), **kwargs)
 
 
@@ -238,9 +242,11 @@ def _is_data(variable: Variable) -> bool:
     return isinstance(variable, Constant) or hasattr(variable, "get_value")
 
 
-def check_fixed_parts(label: str, statement: Variable, lower: Variable, upper: Variable) -> None:
+def check_fixed_parts(
+    label: str, statement: Variable | None, lower: Variable, upper: Variable
+) -> None:
     """Refuse limits that are NaN or in the wrong order."""
-    for side in _sides(statement):
+    for side in [lower, upper] if statement is None else _sides(statement):
         fixed = fixed_value(side)
         if fixed is not None and np.isnan(fixed).any():
             raise ValueError(
@@ -274,10 +280,7 @@ def _without_dims(
     is_named = lambda part: isinstance(getattr(part, "type", None), XTensorType)
     if not any(map(is_named, parts)):
         return value, lower, upper, dims
-    parts = [
-        as_xtensor(part) if hasattr(part, "coords") and not is_named(part) else part
-        for part in parts
-    ]
+    parts = [as_xtensor(part) if isinstance(part, xr.DataArray) else part for part in parts]
     found = tuple(dict.fromkeys(dim for part in filter(is_named, parts) for dim in part.type.dims))
     if dims is not None and set(dims) != set(found):
         raise ValueError(f"{label} was given dims={dims}, but its value has dims {found}.")

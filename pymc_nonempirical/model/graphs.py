@@ -10,7 +10,13 @@ import pytensor.tensor as pt
 from pymc.dims.distributions import transforms as dim_transforms
 from pymc.distributions.transforms import Ordered
 from pymc.logprob.basic import logp
-from pymc.logprob.transforms import ChainedTransform, CircularTransform, LogTransform
+from pymc.logprob.transforms import (
+    ChainedTransform,
+    CircularTransform,
+    IntervalTransform,
+    LogOddsTransform,
+    LogTransform,
+)
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import graph_replace
@@ -166,6 +172,20 @@ class Densities(Substitution):
         sizes = [int(np.prod(part.type.shape)) for part in self.inputs.values()]
         ends = np.cumsum(sizes).tolist()
         return {rv.name: slice(e - n, e) for rv, n, e in zip(self.inputs, sizes, ends, strict=True)}
+
+    def bounded(self) -> tuple[bool, ...]:
+        """Say which coordinates are the log odds of a parameter between two bounds."""
+
+        def between_bounds(rv: Variable) -> bool:
+            transform = self.transforms[rv]
+            if isinstance(transform, IntervalTransform):
+                return all(bound is not None for bound in transform.args_fn(*rv.owner.inputs))
+            if isinstance(transform, dim_transforms.IntervalTransform):
+                return transform.lower is not None and transform.upper is not None
+            return isinstance(transform, LogOddsTransform | dim_transforms.LogOddsTransform)
+
+        sizes = [part.stop - part.start for part in self.slices.values()]
+        return tuple(np.repeat([between_bounds(rv) for rv in self.inputs], sizes).tolist())
 
     def free_value(self, rv: Variable, distribution: Variable) -> Variable:
         part = self.inputs[rv]

@@ -30,6 +30,7 @@ CHAIN_STATISTICS: dict[str, Callable[[State], float]] = {
     "log_marginal_likelihood_se": lambda state: np.sqrt(state.variance),
     "evaluations": lambda state: state.total("evaluations"),
     "failures": lambda state: state.total("failures"),
+    "final_failure_share": lambda state: state.last.failures / max(state.last.evaluations, 1),
     "ancestors": lambda state: state.last.ancestors,
     "capped_stages": lambda state: state.total("capped"),
     "draw_correlation": lambda state: state.last.correlation,

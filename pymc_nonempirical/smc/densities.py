@@ -1,7 +1,9 @@
 """Densities fitted to particles, for proposals and for bridge sampling.
 
-A density is a mixture of Student-t components, optionally behind a *warp* that makes each
-coordinate's marginal standard normal. It is packed into one flat table for the compiled kernels:
+A density is a mixture of Student-t components, optionally behind a *warp* of each coordinate.
+One warp makes each marginal standard normal. The other, marked by a single "knot" per coordinate,
+undoes the log odds of bounded parameters, whose natural scale often has straighter ridges.
+A density is packed into one flat table for the compiled kernels:
 
     components, room for directions, knots per coordinate, z of the last knot,
     the knots of each coordinate,
@@ -49,9 +51,16 @@ def warp_point(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
         return 0.0
     total, product = 0.0, 1.0
     for j in range(len(point)):
-        point[j], slope = (
-            warp_one(table, j, point[j]) if forward else unwarp_one(table, j, point[j])
-        )
+        if table[2] > 1:
+            x, slope = warp_one(table, j, point[j]) if forward else unwarp_one(table, j, point[j])
+        elif table[HEADER + j]:
+            share = 1 / (1 + np.exp(-point[j])) if forward else point[j]
+            x, slope = share if forward else np.log(share / (1 - share)), 1 / (share * (1 - share))
+            if not 0 < share < 1:
+                return np.nan
+        else:
+            continue
+        point[j] = x
         product *= slope
         if not 1e-100 < product < 1e100:
             total, product = total + np.log(product), 1.0
@@ -60,10 +69,11 @@ def warp_point(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
 
 @kernel
 def warp_all(table: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Return the normal scores of many points."""
+    """Warp many points, for fitting on."""
     scores = points.copy()
     for point in scores:
-        warp_point(table, point, True)
+        if np.isnan(warp_point(table, point, True)):
+            point[:] = 0.5
     return scores
 
 
@@ -204,7 +214,7 @@ def log_density(table: np.ndarray, points: np.ndarray) -> np.ndarray:
 def draw_from(
     table: np.ndarray, count: int, dimension: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw independent points."""
+    """Draw independent points; NaN for those beyond a parameter's bounds."""
     points, shares, work = (
         np.zeros((count, dimension)),
         np.empty(int(table[0])),
@@ -212,5 +222,6 @@ def draw_from(
     )
     for point in points:
         step_within_mixture(table, point, 1.0, shares, work, rng)
-        warp_point(table, point, False)
+        if np.isnan(warp_point(table, point, False)):
+            point[:] = np.nan
     return points

@@ -41,8 +41,6 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray, effective: float) -> 
     ``effective`` independent ones, and at independent draws from the proposal. The variance is
     that of Fruehwirth-Schnatter (2004). Return None if the two overlap too little to tell.
     """
-    if not np.isfinite(at_proposals).any():
-        return None
     odds = np.log(effective / len(at_proposals))
 
     def terms(log_z: float) -> tuple[np.ndarray, np.ndarray]:
@@ -52,8 +50,10 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray, effective: float) -> 
         from_proposals, from_draws = terms(log_z)
         return float(from_proposals.sum() - effective * from_draws.mean())
 
-    both = np.concatenate([at_draws, at_proposals[np.isfinite(at_proposals)]])
-    log_z = brentq(imbalance, at_draws.min() - 50, both.max() + 50, xtol=1e-6, maxiter=2000)
+    low, high = np.quantile(at_draws, [0.01, 0.99], method="nearest") + np.array([-50, 50])
+    if not (np.isfinite([low, high]).all() and imbalance(low) > 0 > imbalance(high)):
+        return None
+    log_z = brentq(imbalance, low, high, xtol=1e-6, maxiter=2000)
     from_proposals, from_draws = terms(log_z)
     if from_proposals.sum() < 5:
         return None
@@ -63,10 +63,17 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray, effective: float) -> 
 
 
 def combine(annealed: Estimate, bridged: Estimate) -> Estimate:
-    """Weight two estimates by their precision; if they clash, let the variance say so."""
+    """Weight two estimates by their precision, unless they clash.
+
+    Annealing runs low when a narrow region that ends up with most of the mass is found late, by
+    the moves rather than by the weights. The draws, and so the bridge, are right all the same.
+    A bridge that runs low has no such excuse, and then the variance says so.
+    """
     total = annealed.variance + bridged.variance + 1e-300
     gap = bridged.log_z - annealed.log_z
-    if gap**2 > 25 * total:
+    if gap > 3 * np.sqrt(total):
+        return bridged
+    if gap < -5 * np.sqrt(total):
         return Estimate(annealed.log_z + gap / 2, gap**2 / 4)
     share = annealed.variance / total
     return Estimate(annealed.log_z + share * gap, share * bridged.variance)

@@ -9,7 +9,7 @@ from pymc_nonempirical.smc.densities import warp_all
 from pymc_nonempirical.smc.fitting import fit_warp
 from pymc_nonempirical.smc.moves import Move
 from pymc_nonempirical.smc.target import Target
-from pymc_nonempirical.smc.walkers import EVALUATED, JUMPS, PROPOSED
+from pymc_nonempirical.smc.walkers import EVALUATED, PROPOSED, REFRESHED
 
 # The share of the effort that is spread over all arms, to notice when another becomes the best.
 EXPLORATION = 0.12
@@ -37,13 +37,10 @@ def arm_costs(target: Target, moves: Sequence[Move], tally: np.ndarray) -> np.nd
 
 
 def arm_probabilities(costs: np.ndarray, tally: np.ndarray) -> np.ndarray:
-    """Favour the arms that jump furthest for their cost, in the coordinates that move least."""
-    rates = tally[:, JUMPS:] / ((tally[:, PROPOSED] + 10) * costs)[:, None] + 1e-12
-    effort = np.full(len(costs), 1 / len(costs))
-    # A few steps towards the minimum of the summed mixing times; all the way would pick one arm.
-    for _ in range(6):
-        effort *= rates @ (effort @ rates) ** -2
-        effort /= effort.sum()
+    """Shift effort towards the arms that refreshed the particles most for their cost."""
+    spent = (tally[:, PROPOSED] + 10) * costs
+    effort = spent**0.5 * ((tally[:, REFRESHED] + 1e-9) / spent) ** 1.5
+    effort /= effort.sum()
     probabilities = ((1 - EXPLORATION) * effort + EXPLORATION / len(costs)) / costs
     return probabilities / probabilities.sum()
 

@@ -34,6 +34,7 @@ class Guide:
     level: Level
     #: Rough microseconds that one fit may take.
     budget: float = np.inf
+    bounded: tuple[bool, ...] = ()
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -43,12 +44,13 @@ class Guide:
     def warp(self) -> np.ndarray:
         return fitting.fit_warp(self._ordered, self.effective)
 
-    def density(self, *, warped: bool, mixture: bool) -> np.ndarray:
-        """Return the table of a fitted density."""
+    def density(self, space: str, *, mixture: bool) -> np.ndarray:
+        """Return the table of a density fitted in one of `spaces_for`."""
         halvings = fitting.affordable_halvings(self.points, self.effective, self.budget)
-        key = (warped, halvings if mixture else 0)
+        key = (space, halvings if mixture else 0)
         if key not in self._fitted:
-            warp = self.warp if warped else None
+            natural = np.array([0, 0, 1, 0, *self.bounded], float)
+            warp = {"plain": None, "copula": self.warp, "natural": natural}[space]
             self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
         return self._fitted[key]
 
@@ -57,7 +59,7 @@ class Guide:
         return np.sort(self.points, axis=0)
 
     @cached_property
-    def _fitted(self) -> dict[tuple[bool, int], np.ndarray]:
+    def _fitted(self) -> dict[tuple[str, int], np.ndarray]:
         return {}
 
 
@@ -207,21 +209,26 @@ def _archive(guide: Guide) -> np.ndarray:
 RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
 
 
+def spaces_for(target: Target) -> list[str]:
+    """Return the spaces to fit densities in."""
+    return ["plain", "copula", "natural"][: 3 if any(target.bounded) else 2]
+
+
 def moves_for(target: Target) -> list[Move]:
     """Return the moves that serve any model, then the model's own."""
     dimension = target.dimension
 
-    def fitted(name: str, scales: tuple[float, ...], *, warped: bool, mixture: bool) -> Move:
-        cost = 0.1 + dimension * (0.02 + 0.02 * warped + 0.02 * mixture) + 2e-4 * dimension**2
-        fit = lambda guide: guide.density(warped=warped, mixture=mixture)
-        return Move(name, crank_nicolson, fit, scales, cost)
+    def fitted(space: str, mixture: bool) -> Move:
+        cost = 0.1 + dimension * (0.02 + 0.02 * (space != "plain") + 0.03 * mixture)
+        scales = (1, 0.6, 0.3) if mixture else (1, 0.4, 0.15, 0.05)
+        fit = lambda guide: guide.density(space, mixture=mixture)
+        name = f"{space} {'mixture' if mixture else 'Student-t'}"
+        return Move(name, crank_nicolson, fit, scales, cost + 2e-4 * dimension**2)
 
     subsets = tuple(size for size in (1, 3, 9, 27) if size == 1 or size < dimension)
     return [
-        fitted("Student-t", (1, 0.5, 0.2, 0.06), warped=False, mixture=False),
-        fitted("mixture", (1, 0.7, 0.35, 0.12), warped=False, mixture=True),
-        fitted("copula", (1, 0.5, 0.2), warped=True, mixture=False),
-        fitted("copula mixture", (1, 0.7, 0.35), warped=True, mixture=True),
+        *(fitted(space, mixture=False) for space in spaces_for(target)),
+        *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
         Move("redraw", redraw_coordinates, lambda guide: guide.warp, subsets),
         Move("nudge", nudge_coordinate, lambda guide: guide.spread, (1, 0.1)),
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),

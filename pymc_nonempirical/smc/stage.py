@@ -14,19 +14,19 @@ import numpy as np
 from pymc_nonempirical.smc import densities, evidence, schedule
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
 from pymc_nonempirical.smc.mixing import arm_costs, arm_probabilities, measure_mixing
-from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
+from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for, spaces_for
 from pymc_nonempirical.smc.published import published_stage
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import ANNEALING, COLLECTING, DONE, State
 from pymc_nonempirical.smc.target import Level, Target
-from pymc_nonempirical.smc.walkers import JUMPS, PROPOSED, Job, Outcome, Runner, walker_seeds
+from pymc_nonempirical.smc.walkers import PROPOSED, REFRESHED, Job, Outcome, Runner, walker_seeds
 
 RECORDS = 4
 # Moves between kept particles, in units of the measured memory.
-ANNEALING_SPACING, DRAW_SPACING = 0.5, 1.6
+ANNEALING_SPACING, DRAW_SPACING = 0.4, 1.1
 # Particles that are still this correlated with their start are moved again at the same level.
-UNSETTLED = 0.45
+UNSETTLED = 0.5
 MOST_BRIDGED_DRAWS = 8000
 
 
@@ -79,7 +79,7 @@ def _tries_if_rejection_wins(target: Target, settings: Settings, state: State) -
             return 0
         log_tries = -state.last.log_z
         costs = arm_costs(target, moves_for(target), state.tally)
-        per_draw = 1.5 * DRAW_SPACING * state.memory * np.average(costs, None, state.tally[:, 0])
+        per_draw = 2 * DRAW_SPACING * state.memory * np.average(costs, None, state.tally[:, 0])
     else:
         log_weights = schedule.log_weights(target, state.rows, state.level, target.final_level())
         hits = np.isfinite(log_weights).sum()
@@ -247,9 +247,9 @@ def _bridge(
     tables, at_draws = [], []
     for island, guide in zip(np.split(rows, 2), guides, strict=True):
         points = np.ascontiguousarray(target.positions(island))
-        options = [guide.density(warped=w, mixture=m) for w in (False, True) for m in (False, True)]
+        options = [guide.density(s, mixture=m) for s in spaces_for(target) for m in (False, True)]
         fits = [densities.log_density(table, points) for table in options]
-        best = int(np.argmax([fit.mean() for fit in fits]))
+        best = int(np.nanargmax([fit.mean() for fit in fits]))
         tables.append(options[best])
         at_draws.append(log_posterior(island) - fits[best])
 
@@ -261,7 +261,7 @@ def _bridge(
         level.admits(target.discrepancies(evaluated)), log_posterior(evaluated), -np.inf
     )
     log_proposal = [densities.log_density(*pair) for pair in zip(tables, proposed, strict=True)]
-    at_proposals = inside - np.concatenate(log_proposal)
+    at_proposals = np.where(np.isfinite(inside), inside - np.concatenate(log_proposal), -np.inf)
     return evidence.bridge(np.concatenate(at_draws), at_proposals, worth * len(rows)), outcome
 
 
@@ -298,7 +298,7 @@ def _guides(
             picked = resample(weight, min(len(picked), most), rng)
         effective = max(min(worth * effective_size(weight), 0.8 * len(picked)), 2)
         points = np.ascontiguousarray(target.positions(island)[picked])
-        guides.append(Guide(points, effective, level, budget))
+        guides.append(Guide(points, effective, level, budget, target.bounded))
     return guides
 
 
@@ -316,7 +316,7 @@ def _walk(
     moves = moves_for(target)
     tally = state.tally
     if not tally.size:
-        tally = np.zeros((sum(len(move.scales) for move in moves), JUMPS + target.dimension))
+        tally = np.zeros((sum(len(move.scales) for move in moves), REFRESHED + 1))
     probabilities = arm_probabilities(arm_costs(target, moves, tally), tally)
     proposals = tuple(fit_proposal(moves, guide, probabilities) for guide in guides)
     seeds = walker_seeds(rng, len(starts))

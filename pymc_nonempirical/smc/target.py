@@ -34,6 +34,8 @@ class Target:
     normalised: bool = True
     #: A constraint is evaluated only where all those of lower tiers hold.
     tiers: tuple[int, ...] = ()
+    #: Which coordinates are the log odds of a bounded parameter.
+    bounded: tuple[bool, ...] = ()
     #: Moves that the model brings.
     moves: Sequence["Move"] = ()
 

@@ -22,10 +22,9 @@ from pymc_nonempirical.smc.native import (
 )
 from pymc_nonempirical.smc.target import Level
 
-# Columns of a tally, which has a row per arm. Squared jumps per coordinate follow.
-PROPOSED, EVALUATED, FAILED, ACCEPTED, JUMPS = range(5)
-JUMP_UNIT = 2.0**-28
-LARGEST_JUMP = 6.0
+# Columns of a tally, which has a row per arm. See `_refresh` for the last.
+PROPOSED, EVALUATED, FAILED, ACCEPTED, REFRESHED = range(5)
+REFRESHED_UNIT = 2.0**-24
 
 
 class Machine(NamedTuple):
@@ -84,9 +83,7 @@ class Job:
 
     def blank(self) -> "Outcome":
         """Allocate the outcome."""
-        shape = (1, JUMPS)
-        if self.proposals:
-            shape = (len(self.proposals[0].scales), JUMPS + len(self.proposals[0].spread))
+        shape = (len(self.proposals[0].scales) if self.proposals else 1, REFRESHED + 1)
         rows = np.zeros((self.walkers, self.records, self.width))
         return Outcome(rows, np.zeros(shape, np.int64), np.zeros(self.walkers, bool))
 
@@ -249,12 +246,13 @@ def _walk(
     tempered = has_likelihood and temperature > 0
     current, candidate = np.empty(rows.shape[2]), np.empty(rows.shape[2])
     here, there = current[:dimension], candidate[:dimension]
-    evaluations = 0
+    evaluations, born = 0, np.empty(dimension)
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)
+        born[:] = -steps
         for record in range(rows.shape[1]):
-            for _ in range(steps):
+            for step in range(record * steps, (record + 1) * steps):
                 if stop[0] or evaluations >= allowance:
                     return False
                 arm, pick = 0, rng.random()
@@ -290,12 +288,28 @@ def _walk(
                     reached += temperature * (candidate[dimension + 1] - current[dimension + 1])
                 if reached > needed:
                     counts[ACCEPTED] += 1
-                    for j in range(dimension):
-                        jump = ((there[j] - here[j]) / spread[j]) ** 2
-                        counts[JUMPS + j] += int(min(jump, LARGEST_JUMP) / JUMP_UNIT)
+                    refreshed = _refresh(born, step, here, there, spread)
+                    counts[REFRESHED] += int(refreshed / steps / REFRESHED_UNIT)
                     _copy(candidate, current)
             _copy(current, rows[walker, record])
     return True
+
+
+@kernel
+def _refresh(
+    born: np.ndarray, step: int, here: np.ndarray, there: np.ndarray, spread: np.ndarray
+) -> float:
+    """Credit a jump with the age that it takes off the coordinates, and make them that younger.
+
+    A jump as long as that between independent draws resets a coordinate's age. Squared distance
+    alone would favour moves that carry most particles far and leave the rest stuck.
+    """
+    total = 0.0
+    for j in range(len(born)):
+        removed = (step - born[j]) * min(((there[j] - here[j]) / spread[j]) ** 2 / 2, 1.0)
+        born[j] += removed
+        total += removed
+    return total / len(born)
 
 
 @kernel

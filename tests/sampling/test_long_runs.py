@@ -104,6 +104,8 @@ def test_ctrl_c_keeps_the_work(compiled, tmp_path, nothing_left_behind):
         time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A shell makes the jobs that it starts in the background ignore this signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt, match="same call to resume") as caught:
         pne.sample(

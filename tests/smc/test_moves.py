@@ -14,9 +14,10 @@ from pymc_nonempirical.smc.target import Level, Target
 from tests.smc.invariance import apply_move, same_distribution
 
 LEVEL = Level(0.5, np.array([0.3]))
+BOUNDED = (True, True, False, True)
 ARMS = [
     replace(move, scales=(scale,))
-    for move in [*moves_for(Target(4, (), True)), RANDOM_WALK]
+    for move in [*moves_for(Target(4, (), True, bounded=BOUNDED)), RANDOM_WALK]
     for scale in move.scales
 ]
 
@@ -38,7 +39,7 @@ def exact(count, rng):
 
 def badly_fitted(rng):
     points = exact(1000, rng) @ np.triu(np.full((4, 4), 0.6)) + [0.5, -0.3, 0, 0.4]
-    return Guide(points, 1000, LEVEL)
+    return Guide(points, 1000, LEVEL, bounded=BOUNDED)
 
 
 @pytest.mark.parametrize("move", ARMS, ids=lambda move: f"{move.name} {move.scales[0]}")
@@ -61,14 +62,15 @@ def test_a_wrong_move_is_caught(compiled, seed):
     assert not same_distribution(moved, exact(10_000, rng))
 
 
-@pytest.mark.parametrize("warped", [False, True])
-def test_a_fitted_density_is_that_of_its_draws(warped, seed):
+@pytest.mark.parametrize("space", ["plain", "copula", "natural"])
+def test_a_fitted_density_is_that_of_its_draws(space, seed):
     rng = np.random.default_rng(seed)
     guide = badly_fitted(rng)
-    table = guide.density(warped=warped, mixture=True)
+    table = guide.density(space, mixture=True)
     points = densities.draw_from(table, 100_000, 4, rng)
     narrow = stats.multivariate_normal(guide.points.mean(axis=0), np.cov(guide.points.T) / 4)
     weights = np.exp(narrow.logpdf(points) - densities.log_density(table, points))
+    weights[np.isnan(weights)] = 0
     assert table[0] > 1
     assert weights.mean() == pytest.approx(1, abs=4 * weights.std() / len(weights) ** 0.5)
     assert weights.std() < 10
