@@ -5,7 +5,12 @@ from types import ModuleType
 
 from pymc_nonempirical.diagnostics.evidence import evidence
 from pymc_nonempirical.diagnostics.report import diagnose
-from pymc_nonempirical.errors import CalibrationError, CalibrationWarning
+from pymc_nonempirical.errors import (
+    CalibrationError,
+    CalibrationWarning,
+    CheckpointError,
+    UnfinishedError,
+)
 from pymc_nonempirical.model.constraint import Constraint
 from pymc_nonempirical.sampling.constrained_prior import sample_constrained_prior
 from pymc_nonempirical.sampling.kernel import SMCFeatures
@@ -15,8 +20,10 @@ from pymc_nonempirical.sampling.sensitivity import sensitivity
 __all__ = [
     "CalibrationError",
     "CalibrationWarning",
+    "CheckpointError",
     "Constraint",
     "SMCFeatures",
+    "UnfinishedError",
     "diagnose",
     "evidence",
     "sample",

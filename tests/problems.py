@@ -288,13 +288,38 @@ def coral():
     )
 
 
+NO_DATA = {"likelihood": False}
 for name, options, log_z, means, sds in [
-    ("slow_start", {"likelihood": False, "constraints": ["slow_start"]}, -0.4331, (0.1841, 69.9705, 1.9757, 10), (0.1261, 5.7745, 1.3691, 5.7735)),
-    ("recovery", {"likelihood": False, "constraints": ["recovery"]}, -0.3757, (0.3277, 69.9429, 2.5746, 10), (0.1001, 5.7742, 1.4274, 5.7735)),
-    ("constraints", {"likelihood": False}, -1.0927, (0.2817, 69.826, 1.6388, 10), (0.0942, 5.7749, 1.1775, 5.7735)),
-    ("data", {"constraints": []}, -8.8528, (0.1356, 69.9298, 2.9032, 2.9457), (0.065, 5.7754, 1.0894, 3.1316)),
+    (
+        "slow_start",
+        NO_DATA | {"constraints": ["slow_start"]},
+        -0.4331,
+        (0.1841, 69.9705, 1.9757, 10),
+        (0.1261, 5.7745, 1.3691, 5.7735),
+    ),
+    (
+        "recovery",
+        NO_DATA | {"constraints": ["recovery"]},
+        -0.3757,
+        (0.3277, 69.9429, 2.5746, 10),
+        (0.1001, 5.7742, 1.4274, 5.7735),
+    ),
+    (
+        "constraints",
+        NO_DATA,
+        -1.0927,
+        (0.2817, 69.826, 1.6388, 10),
+        (0.0942, 5.7749, 1.1775, 5.7735),
+    ),
+    (
+        "data",
+        {"constraints": []},
+        -8.8528,
+        (0.1356, 69.9298, 2.9032, 2.9457),
+        (0.065, 5.7754, 1.0894, 3.1316),
+    ),
     ("both", {}, -10.1142, (0.2088, 69.2011, 1.9069, 3.8937), (0.0658, 5.7637, 0.9467, 3.4717)),
-]:  # fmt: skip
+]:
     moments = dict(zip(("r", "K", "y0", "sigma"), zip(means, sds, strict=True), strict=True))
     PROBLEMS[f"coral_{name}"] = Problem(coral, log_z, moments, options)
 

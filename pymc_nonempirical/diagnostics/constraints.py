@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nonempirical.diagnostics.groups import per_chain
+from pymc_nonempirical.diagnostics.groups import group_of, per_chain
 
 COLUMNS = ["prior_removed", "after_cheaper", "near_limit", "binds", "pull"]
 # The data are at least this many times less probable under the constraints than without them.
@@ -13,7 +13,7 @@ CONFLICT_ODDS = 30
 
 def constraint_table(idata: xr.DataTree) -> pd.DataFrame:
     """Return a row per constraint; see `Diagnosis` for the columns."""
-    stats, rows = idata["sample_stats"], {}
+    stats, rows = group_of(idata, "sample_stats"), {}
     margins = (
         idata["constraint_margins"].data_vars if "constraint_margins" in idata.children else {}
     )
@@ -21,7 +21,7 @@ def constraint_table(idata: xr.DataTree) -> pd.DataFrame:
         thinned = slice(None, None, 1 + variable.size // 100_000)
         margin = variable.values.ravel()[thinned]
         hard = "constraint" in stats.coords and name in stats["constraint"].values
-        own = stats.to_dataset().sel(constraint=name) if hard else None
+        own = stats.sel(constraint=name) if hard else None
         removed = 1 - float(own["prior_share"].mean()) if own else np.nan
         low, high = np.quantile(margin, [0.1, 0.9], method="nearest")
         # Integers lie 1 inside a strict limit at the closest.
@@ -46,7 +46,7 @@ def conflicting_constraints(idata: xr.DataTree, table: pd.DataFrame) -> list[str
     pulls = table["pull"].dropna()
     if pulls.empty:
         return []
-    path = idata["smc"]
+    path = group_of(idata, "smc")
     apart = (path["log_z_data"].max("stage") + path["log_z_constraints"].max("stage")).values
     if np.median(apart - per_chain(idata, "log_marginal_likelihood")) > np.log(CONFLICT_ODDS):
         return list(pulls.index[pulls >= min(0.3, pulls.max())])

@@ -28,10 +28,10 @@ def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
     The standard error is the larger of the chains' own estimates and the spread between them.
     """
     log_z = per_chain(idata, "log_marginal_likelihood")
-    if log_z is None:
+    if "log_marginal_likelihood" not in group_of(idata, "sample_stats"):
         raise ValueError(f"The result holds no evidence. {HOW_TO_OBTAIN['sample_stats']}")
     errors = per_chain(idata, "log_marginal_likelihood_se")
-    within = np.nan if errors is None else np.mean(errors**2)
+    within = np.mean(errors**2)
     between = log_z.var(ddof=1) if len(log_z) > 1 else np.nan
     estimate = Evidence(log_mean_exp(log_z), float(np.sqrt(np.fmax(within, between) / len(log_z))))
     if given is None:

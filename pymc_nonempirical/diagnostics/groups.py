@@ -29,10 +29,10 @@ def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:
     return idata[found].to_dataset()
 
 
-def per_chain(idata: xr.DataTree, name: str) -> np.ndarray | None:
-    """Return a statistic's last value for each chain, in either entry point's layout."""
+def per_chain(idata: xr.DataTree, name: str) -> np.ndarray:
+    """Return a statistic's last value for each chain, in either entry point's layout; or NaN."""
     stats = group_of(idata, "sample_stats")
-    if name not in stats:
-        return None
     chains = group_of(idata, "posterior").sizes.get("chain", stats.sizes["chain"])
+    if name not in stats:
+        return np.full(chains, np.nan)
     return np.array([np.hstack(row)[-1] for row in stats[name].values.reshape(chains, -1)], float)

@@ -125,7 +125,7 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     names = {"log_z": "log_marginal_likelihood", "se": "log_marginal_likelihood_se"}
     names |= {name: name for name in ("evaluations", "failures", "ancestors")}
     columns = {column: per_chain(idata, name) for column, name in names.items()}
-    if any(values is None for values in columns.values()):
+    if np.isnan(columns["evaluations"]).any():
         raise ValueError(
             "`diagnose` needs the statistics of this package's sampler. Run `pne.sample` or "
             "`pm.sample_smc(kernel=pne.SMCFeatures)`."
@@ -157,7 +157,7 @@ def _mixing_problems(idata: xr.DataTree, variables: pd.DataFrame, draws: int) ->
     capped = np.sum(per_chain(idata, "capped_stages"))
     effective = variables["effective_draws"]
     findings = []
-    if correlation > 0.6:
+    if correlation > 0.7:
         findings.append(f"the last moves left a correlation of {correlation:.2f}")
     if effective.min() < 0.1 * draws:
         findings.append(
@@ -214,7 +214,8 @@ def _conflicts(names: list[str]) -> Iterator[Problem]:
     if names:
         yield Problem(
             "conflict",
-            f"The data conflict with the constraints: they are fitted far better beyond {_listed(names)}.",
+            "The data conflict with the constraints: they are fitted far better beyond "
+            f"{_listed(names)}.",
             "Check the statement, the data and the model; `pne.sensitivity` shows what moving or "
             "dropping a bound changes.",
         )

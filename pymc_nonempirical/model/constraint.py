@@ -134,7 +134,8 @@ class Constraint(Distribution):
         label = f"Constraint '{model.name_for(name)}'"
         if confidence != 1 and not 0.5 <= confidence <= MOST_CONFIDENCE:
             raise ValueError(
-                f"{label}: `confidence` must be 1, or from 0.5 to {MOST_CONFIDENCE}, not {confidence}."
+                f"{label}: `confidence` must be 1, or from 0.5 to {MOST_CONFIDENCE}, "
+                f"not {confidence}."
             )
         value, lower, upper, named = _without_dims(label, value, lower, upper, convert_dims(dims))
         statement, value, lower, upper = _state(label, value, lower, upper)
@@ -252,8 +253,9 @@ def check_fixed_parts(
             raise ValueError(
                 f"{label} has a bound that is NaN. Use -np.inf or np.inf where there is no bound."
             )
-    low, high = fixed_value(lower), fixed_value(upper)
-    low, high = -np.inf if low is None else low, np.inf if high is None else high
+    fixed_low, fixed_high = fixed_value(lower), fixed_value(upper)
+    low = np.asarray(-np.inf if fixed_low is None else fixed_low)
+    high = np.asarray(np.inf if fixed_high is None else fixed_high)
     if np.any((low > high) | np.isposinf(low) | np.isneginf(high)):
         raise ValueError(
             f"{label} has its lower bound above its upper bound (lower={low}, upper={high}), "

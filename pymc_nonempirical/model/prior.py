@@ -128,6 +128,7 @@ def _blame(model: pm.Model) -> None:
 
 def _cannot_draw(name: str, reason: str) -> ValueError:
     return ValueError(
-        f"Sampling starts from the prior, but the prior of '{name}' cannot be drawn from: {reason}. "
-        "Give it a proper prior with valid parameters; a `pm.CustomDist` needs `random` or `dist`."
+        f"Sampling starts from the prior, but the prior of '{name}' cannot be drawn from: "
+        f"{reason}. Give it a proper prior with valid parameters; a `pm.CustomDist` needs "
+        "`random` or `dist`."
     )

@@ -10,8 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
-from pathlib import Path
+from inspect import getsource
 from typing import Any
 
 import numba
@@ -260,7 +259,8 @@ class Program:
     @cached_property
     def _compiled(self) -> Any:
         views = [
-            f"data{i} = carray(as_pointer(handle[{DATA + i}]), {a.shape}, np.{a.dtype.name.replace('bool', 'bool_')})"
+            f"data{i} = carray(as_pointer(handle[{DATA + i}]), {a.shape}, "
+            f"np.{a.dtype.name.replace('bool', 'bool_')})"
             for i, a in enumerate(self.data)
         ]
         body = [f"mode = handle[{MODE}]", *views, *self._lines]
@@ -269,7 +269,7 @@ class Program:
         source += "    except Exception:\n        return np.nan\n"
         namespace = {"np": np, "put": put, "carray": numba.carray, "as_pointer": as_pointer}
         namespace |= {f"step{i}": step.function for i, step in enumerate(self.steps)}  # type: ignore[union-attr]
-        keys = [_THIS_FILE, *(step.key for step in self.steps)]
+        keys = [getsource(put.py_func), *(step.key for step in self.steps)]
         jit = lambda function, cache: numba.cfunc(MODEL_SIGNATURE, cache=cache)(function)
         return compile_source(source, "program", namespace, keys, jit)
 
@@ -284,9 +284,6 @@ class Program:
         source = "def program(mode, position, limits, out, rng):\n"
         exec(source + "".join(f"    {line}\n" for line in self._lines), namespace)
         return namespace["program"]
-
-
-_THIS_FILE = sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 def _fresh(rng: np.random.Generator) -> np.random.Generator:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -57,7 +57,9 @@ def forecast(
     first = next(iter(curves.values()))
     x, across = _dims(first, x)
     entries = list(first[across].values) if across else [None]
-    figure, grid = canvas.panels(len(entries)) if axes is None else (None, list(np.ravel(axes)))
+    figure, grid = (
+        canvas.panels(len(entries)) if axes is None else (None, list(np.array(axes).flat))
+    )
     if len(grid) != len(entries):
         raise ValueError(f"The forecast needs {len(entries)} axes, but {len(grid)} were given.")
 
@@ -87,7 +89,7 @@ def forecast(
         ax.set(xlabel=plain(x), ylabel=plain(first.name or ""))
         ax.set_title("" if entry is None else plain(entry), fontsize="medium")
     canvas.add_legend(figure or grid[0], handles)
-    return grid[0].figure
+    return cast(Figure, grid[0].get_figure(root=True))
 
 
 def _curves(result: Any, variable: str | Callable | None) -> xr.DataArray:
@@ -133,7 +135,7 @@ def _band(curves: xr.DataArray, prob: float) -> xr.DataArray:
 def _stored(trees: list[xr.DataTree], group: str, name: str) -> xr.DataArray:
     for tree in trees:
         if group in tree.children and name in tree[group].data_vars:
-            return tree[group][name]
+            return group_of(tree, group)[name]
     known = list(group_of(trees[0], group).data_vars) if trees else []
     raise ValueError(f"No result has '{name}' in its {group}, which holds {known}.")
 
@@ -177,7 +179,12 @@ def _draw_limit(ax: Axes, limit: xr.DataArray) -> dict[str, Any]:
     for side, marker in [("lower", 10), ("upper", 11)]:
         values = limit.sel(bound=side)
         if np.isfinite(values).any():
-            style = {"marker": marker, "markevery": 1 + values.size // 12, "ms": 8, "ls": "--"}
+            style: dict[str, Any] = {
+                "marker": marker,
+                "markevery": 1 + values.size // 12,
+                "ms": 8,
+                "ls": "--",
+            }
             [handles[f"{side} bound"]] = ax.plot(
                 values[values.dims[0]], values, color="#B2182B", **style
             )

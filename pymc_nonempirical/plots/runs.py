@@ -69,8 +69,7 @@ def sensitivity(result: xr.DataTree, var_names: Sequence[str] | str | None = Non
     """Draw the evidence and each variable's mean and 90% interval, from `pne.sensitivity`."""
     if not isinstance(result, xr.DataTree) or "summary" not in result.children:
         raise ValueError("This is not a sensitivity analysis. Make one with `pne.sensitivity`.")
-    log_z, se = (result["evidence"][name].values for name in ("log_z", "se"))
-    cases = result["evidence"]["case"].values
+    log_z, se, cases = (group_of(result, "evidence")[k].values for k in ("log_z", "se", "case"))
     summary = canvas.select(result["summary"].to_dataset(), var_names)
     statistics = [canvas.scalars(summary.sel(statistic=s), ["case"]) for s in ("5%", "mean", "95%")]
     curves = {"log evidence (± 2 s.e.)": [log_z - 2 * se, log_z, log_z + 2 * se]}

@@ -87,8 +87,8 @@ class Checkpoint:
             with suppress(OSError):
                 draft.unlink()
             raise CheckpointError(
-                f"Cannot write the checkpoint '{self.path}': {error.strerror or error}. Any earlier "
-                "checkpoint is intact. Free some space, or choose a path in a writable folder."
+                f"Cannot write the checkpoint '{self.path}': {error.strerror or error}. Any "
+                "earlier one is intact. Free some space, or choose a path in a writable folder."
             ) from error
         now = time.monotonic()
         self._next_write = now + max(LEAST_INTERVAL, THRIFT * (now - started))

@@ -50,5 +50,5 @@ def sample_constrained_prior(
         # Deterministics of observed variables follow the simulated data here, not the real data.
         groups["prior"] = groups["prior"].drop_vars(list(predictive.data_vars), errors="ignore")
     for name in groups.keys() & {"prior", "prior_predictive"} if var_names is not None else ():
-        groups[name] = groups[name].drop_vars(groups[name].data_vars.keys() - set(var_names))
+        groups[name] = groups[name].drop_vars(groups[name].data_vars.keys() - set(var_names or ()))
     return xr.DataTree.from_dict(groups)

@@ -14,7 +14,7 @@ from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.smc.state import COLLECTING
 
 REFRESH_SECONDS = 0.25
-COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evaluations", "")
+COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evals", "")
 
 
 def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
@@ -35,7 +35,7 @@ def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
                 f"{state.total('evaluations'):,.0f}",
             ]
         share = float(pending[0].done.mean()) if pending else float(chain.done)
-        table.add_row(str(index), *cells, ProgressBar(total=1, completed=share, width=10))
+        table.add_row(str(index), *cells, ProgressBar(total=1, completed=share, width=6))
     return table
 
 

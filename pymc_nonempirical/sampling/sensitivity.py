@@ -67,8 +67,9 @@ def sensitivity(
         }
 
     summaries, estimates = [], []
+    options.setdefault("progressbar", False)
     for selection in cases.values():
-        idata = sample(model=model, constraints=selection, **{"progressbar": False} | options)
+        idata = sample(model=model, constraints=selection, **options)
         summaries.append(_summary(idata["posterior"].to_dataset().astype(float)))
         estimates.append(evidence(idata))
     coords = {"case": list(cases)}

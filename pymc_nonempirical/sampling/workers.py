@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import cloudpickle
@@ -15,6 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
 from pymc_nonempirical.smc.walkers import Job, Outcome
 
 # An executor does not say how many workers it has, so jobs are cut finely enough for this many.
@@ -40,7 +42,7 @@ class Threads:
         self.stop = np.zeros(1, bool)
 
     def submit(self, job: Job, allowance: int, seconds_left: float, with_model: bool) -> Future:
-        """Start a task. Its result is `Finished`, or None if it must be sent again with the model."""
+        """Start a task. Its result is `Finished`, or None if the worker lacks the model."""
         return self.executor.submit(self._run, job, allowance)
 
     def _run(self, job: Job, allowance: int) -> Finished:
@@ -102,6 +104,21 @@ def _leave_with_parent() -> None:
         signal.raise_signal(signal.SIGTERM)
 
 
+def _load_kernels(model: CompiledModel) -> None:
+    """Load the sampler's compiled loops once, by running them on no walkers."""
+    target, level = model.target, model.target.final_level()
+    moves = [replace(move, fit=lambda guide: np.empty(0)) for move in moves_for(target)]
+    arms = np.ones(sum(len(move.scales) for move in moves))
+    proposal = fit_proposal(moves, Guide(np.zeros((2, target.dimension)), 2, level), arms)
+    job = Job("draw", level, np.empty((0, 4), np.uint64), target.width)
+    for each in (
+        job,
+        replace(job, kind="record"),
+        replace(job, kind="walk", proposals=(proposal,)),
+    ):
+        model.run(each)
+
+
 @contextmanager
 def open_workers(model: CompiledModel, cores: int, executor: Executor | None) -> Iterator[Threads]:
     """Start the workers that suit a model, and leave none behind."""
@@ -123,6 +140,7 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
             remote = Remote(model, processes, cores)
             try:
                 # Forked workers start here, before any thread of ours, and inherit the model.
+                _load_kernels(model)
                 _models[remote.token] = model
                 processes.submit(bool)
                 del _models[remote.token]

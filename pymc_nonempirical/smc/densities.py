@@ -79,8 +79,8 @@ def warp_all(table: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 @kernel
 def _freedom(dimension: int) -> float:
-    """Degrees of freedom: heavy tails in few dimensions, a matching radius in many."""
-    return 5.0 + 2.0 * dimension
+    """Degrees of freedom: tails heavy enough that few particles get stuck in them."""
+    return 5.0 + dimension / 3
 
 
 @kernel

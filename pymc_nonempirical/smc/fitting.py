@@ -151,9 +151,11 @@ def _fit_component(
             bulk_sum, bulk_count = bulk_sum + variance, bulk_count + 1
     level = max(bulk_sum / bulk_count, 1e-3)
 
+    # A fit on few points is narrower than the points that it has not seen.
+    widening = 1 + min(2 * noise**2, 0.9 / np.sqrt(dimension), 0.3)
     log_determinant, rank = 0.0, 0
     for j in range(dimension):
-        block[2 + j], block[2 + dimension + j] = mean[j], scale[j] * np.sqrt(level)
+        block[2 + j], block[2 + dimension + j] = mean[j], scale[j] * np.sqrt(level * widening)
         log_determinant += np.log(block[2 + dimension + j])
     for r, variance in enumerate(variances):
         if not lowest <= variance <= highest:

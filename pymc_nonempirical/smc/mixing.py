@@ -7,24 +7,25 @@ import numpy as np
 
 from pymc_nonempirical.smc.densities import warp_all
 from pymc_nonempirical.smc.fitting import fit_warp
-from pymc_nonempirical.smc.moves import Move
+from pymc_nonempirical.smc.moves import Move, is_leap
 from pymc_nonempirical.smc.target import Target
-from pymc_nonempirical.smc.walkers import EVALUATED, PROPOSED, REFRESHED
+from pymc_nonempirical.smc.walkers import ACCEPTED, EVALUATED, PROPOSED, REFRESHED
 
 # The share of the effort that is spread over all arms, to notice when another becomes the best.
-EXPLORATION = 0.12
+EXPLORATION = 0.1
+LOCAL_SHARE = 0.35
 # Correlations below this are lost in noise.
 FAINT = 0.15
 
 
 class Mixing(NamedTuple):
-    """How fast the slowest quantities forgot where they were."""
+    """How fast the particles forgot where they were."""
 
-    #: Moves that reduce their correlation by a factor e.
+    #: Moves that reduce a typical correlation by a factor e, and the slowest by its square root.
     memory: float
-    #: Their correlation between consecutive records.
+    #: The slowest correlation between consecutive records.
     between_records: float
-    #: Their correlation between the first and last record.
+    #: The same between the first and last record.
     end_to_end: float
 
 
@@ -36,11 +37,17 @@ def arm_costs(target: Target, moves: Sequence[Move], tally: np.ndarray) -> np.nd
     return own / target.cost + (tally[:, EVALUATED] + 1) / (tally[:, PROPOSED] + 1)
 
 
-def arm_probabilities(costs: np.ndarray, tally: np.ndarray) -> np.ndarray:
+def arm_probabilities(target: Target, moves: Sequence[Move], tally: np.ndarray) -> np.ndarray:
     """Shift effort towards the arms that refreshed the particles most for their cost."""
+    costs = arm_costs(target, moves, tally)
     spent = (tally[:, PROPOSED] + 10) * costs
-    effort = spent**0.5 * ((tally[:, REFRESHED] + 1e-9) / spent) ** 1.5
-    effort /= effort.sum()
+    merit = spent**0.5 * ((tally[:, REFRESHED] + 1e-9) / spent) ** 1.5
+    # Leaps that are seldom accepted leave a few particles stuck for very long, too
+    # few to show in the tally. Local moves keep a share, to free them.
+    local = np.array([not is_leap(move, scale) for move in moves for scale in move.scales])
+    acceptance = tally[~local, ACCEPTED].sum() / (tally[~local, EVALUATED].sum() + 1)
+    kept_local = LOCAL_SHARE * max(0, 1 - 2 * acceptance)
+    effort = (1 - kept_local) * merit / merit.sum() + kept_local * merit * local / (merit @ local)
     probabilities = ((1 - EXPLORATION) * effort + EXPLORATION / len(costs)) / costs
     return probabilities / probabilities.sum()
 
@@ -73,7 +80,11 @@ def measure_mixing(target: Target, paths: np.ndarray, steps: int) -> Mixing:
     ranking = np.argsort(-correlations.mean(axis=1), axis=1)[:, : 1 + len(variance) // 30]
     slowest = (correlations[0][:, ranking[1]] + correlations[1][:, ranking[0]]).mean(axis=1) / 2
 
-    slowest = np.clip(slowest, 0.02, 0.999)
-    memories = lags * steps / -np.log(slowest)
-    memory = memories[(slowest > FAINT) | (lags == 1)].max()
-    return Mixing(float(memory), float(slowest[0]), float(slowest[-1]))
+    typical = correlations[..., : scores.shape[-1]].mean(axis=(0, 2))
+
+    def memory_of(by_lag: np.ndarray) -> float:
+        by_lag = np.clip(by_lag, 0.02, 0.999)
+        return float((lags * steps / -np.log(by_lag))[(by_lag > FAINT) | (lags == 1)].max())
+
+    memory = max(memory_of(typical), memory_of(slowest) / 2)
+    return Mixing(memory, *np.clip(slowest[[0, -1]], 0, 0.999).tolist())

@@ -209,6 +209,12 @@ def _archive(guide: Guide) -> np.ndarray:
 RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
 
 
+def is_leap(move: Move, scale: float) -> bool:
+    """Say whether an arm's proposal lands far from the particle, whatever its surroundings."""
+    leaps = [(None, 1), (crank_nicolson, 1), (differential_evolution, 0)]
+    return (move.propose, scale) in leaps
+
+
 def spaces_for(target: Target) -> list[str]:
     """Return the spaces to fit densities in."""
     return ["plain", "copula", "natural"][: 3 if any(target.bounded) else 2]

@@ -63,13 +63,14 @@ class Settings:
         """Refuse what does not suit this model, before sampling starts."""
         if self.preset == "smc-eem" and target.has_likelihood:
             raise ValueError(
-                'preset="smc-eem" has no likelihood. Use preset="smc-features", or `likelihood=False`.'
+                'preset="smc-eem" has no likelihood. Use preset="smc-features", or '
+                "`likelihood=False`."
             )
         numbers = chains * max(self.draws, self.population(target)) * target.width
         if numbers > MOST_NUMBERS:
             raise ValueError(
-                f"This run would hold {numbers:,} numbers, and the limit is {MOST_NUMBERS:,} (16 GB). "
-                "Ask for fewer `draws`, `chains` or `particles`."
+                f"This run would hold {numbers:,} numbers, and the limit is {MOST_NUMBERS:,} "
+                "(16 GB). Ask for fewer `draws`, `chains` or `particles`."
             )
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_nonempirical.smc import densities, evidence, schedule
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
-from pymc_nonempirical.smc.mixing import arm_costs, arm_probabilities, measure_mixing
+from pymc_nonempirical.smc.mixing import Mixing, arm_costs, arm_probabilities, measure_mixing
 from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for, spaces_for
 from pymc_nonempirical.smc.published import published_stage
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
@@ -24,9 +24,9 @@ from pymc_nonempirical.smc.walkers import PROPOSED, REFRESHED, Job, Outcome, Run
 
 RECORDS = 4
 # Moves between kept particles, in units of the measured memory.
-ANNEALING_SPACING, DRAW_SPACING = 0.4, 1.1
+ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
 # Particles that are still this correlated with their start are moved again at the same level.
-UNSETTLED = 0.5
+UNSETTLED = 0.55
 MOST_BRIDGED_DRAWS = 8000
 
 
@@ -168,7 +168,7 @@ def _anneal(
         variance=state.variance
         + evidence.added_variance(influence, state.parents, state.influence),
         tally=tally,
-        memory=min(mixing.memory, 4 * state.memory + 4),
+        memory=_next_memory(state, mixing),
         settled=mixing.end_to_end < UNSETTLED ** min(settings.effort, 1) or capped,
     )
 
@@ -223,7 +223,7 @@ def _collect(
         log_z=log_z,
         variance=variance,
         tally=tally,
-        memory=min(mixing.memory, 2 * state.memory + 1),
+        memory=_next_memory(state, mixing),
     )
 
 
@@ -263,6 +263,13 @@ def _bridge(
     log_proposal = [densities.log_density(*pair) for pair in zip(tables, proposed, strict=True)]
     at_proposals = np.where(np.isfinite(inside), inside - np.concatenate(log_proposal), -np.inf)
     return evidence.bridge(np.concatenate(at_draws), at_proposals, worth * len(rows)), outcome
+
+
+def _next_memory(state: State, mixing: Mixing) -> float:
+    """Follow the measured memory, but not all the way: a few stuck particles make it erratic."""
+    return float(
+        np.clip(mixing.memory, 0.6 * state.memory if state.tally.size else 0, 3 * state.memory + 3)
+    )
 
 
 def _spacing(target: Target, settings: Settings, state: State, memories: float) -> tuple[int, bool]:
@@ -317,7 +324,7 @@ def _walk(
     tally = state.tally
     if not tally.size:
         tally = np.zeros((sum(len(move.scales) for move in moves), REFRESHED + 1))
-    probabilities = arm_probabilities(arm_costs(target, moves, tally), tally)
+    probabilities = arm_probabilities(target, moves, tally)
     proposals = tuple(fit_proposal(moves, guide, probabilities) for guide in guides)
     seeds = walker_seeds(rng, len(starts))
     outcome = run(

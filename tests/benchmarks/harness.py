@@ -1,6 +1,7 @@
 """What every benchmark needs: a clock with peak memory, effective draws, and a table."""
 
 import logging
+import sys
 import threading
 import time
 import warnings
@@ -78,3 +79,10 @@ def _format(value):
     if isinstance(value, str):
         return value
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def run_parts(*parts):
+    """Run the functions named on the command line, or else all of them."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

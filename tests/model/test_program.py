@@ -117,7 +117,8 @@ def test_a_singular_matrix_in_compiled_code_has_zero_weight(seed):
 
 
 def test_importing_loads_nothing_optional():
-    code = "import sys, pymc; before = set(sys.modules); import pymc_nonempirical; print(*set(sys.modules) - before)"
+    code = "import sys, pymc; before = set(sys.modules); import pymc_nonempirical; "
+    code += "print(*set(sys.modules) - before)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

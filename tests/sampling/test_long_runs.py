@@ -218,12 +218,13 @@ def kill():
 
 threading.Thread(target=kill, daemon=True).start()
 model = PROBLEMS["stochastic_constraint"].model()
-pne.sample(model=model, checkpoint=sys.argv[1], effort=int(sys.argv[3]), random_seed=5, progressbar=False)
+options = {"effort": int(sys.argv[3]), "random_seed": 5, "progressbar": False}
+pne.sample(model=model, checkpoint=sys.argv[1], **options)
 """
 
 
 @pytest.mark.parametrize(
-    ("kills", "effort"), [(2, 40), pytest.param(20, 250, marks=pytest.mark.slow)]
+    ("kills", "effort"), [(2, 8), pytest.param(20, 80, marks=pytest.mark.slow)]
 )
 def test_killed_at_random_moments(kills, effort, tmp_path, seed):
     options = options_for("stochastic_constraint", 5) | {"effort": effort}

@@ -3,6 +3,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import stats
 
 import pymc_nonempirical as pne
 from tests.problems import PROBLEMS
@@ -12,10 +13,10 @@ from tests.problems import PROBLEMS
 def model():
     with pm.Model(coords={"year": np.arange(12)}) as model:
         slope = pm.HalfNormal("slope")
-        years = pm.Data("years", np.arange(12.0), dims="year")
+        years = pm.Data("years", np.arange(1.0, 13), dims="year")
         trend = pm.Deterministic("trend", slope * years, dims="year")
         pne.Constraint("low", trend, upper=6, dims="year")
-        pm.Normal("count", trend, 2, observed=0.5 * np.arange(12), dims="year")
+        pm.Normal("count", trend, 2, observed=0.5 * np.arange(1, 13), dims="year")
     return model
 
 
@@ -48,7 +49,7 @@ def test_arviz_and_pymc_take_the_result(model, idata, seed):
     pm.compute_log_likelihood(idata, model=model, progressbar=False)
     assert list(idata["log_likelihood"].data_vars) == ["count"]
     assert az.summary(idata, var_names="slope", round_to="none")["mean"].item() == pytest.approx(
-        0.47, abs=0.02
+        0.5 - 0.8 * 2 / 650**0.5, abs=0.01
     )
     assert np.isfinite(az.loo(idata).elpd)
     assert len(az.compare({"constrained": idata, "free": free})) == 2
@@ -114,7 +115,7 @@ def test_progress_in_a_terminal(model, capsys):
 def test_the_constrained_prior_ignores_the_data(model, seed):
     idata = pne.sample_constrained_prior(4000, model=model, random_seed=seed)
     assert "posterior" not in idata.children
-    assert idata["prior"]["slope"].mean() == pytest.approx(0.266, abs=0.015)
+    assert idata["prior"]["slope"].mean() == pytest.approx(stats.truncnorm.mean(0, 0.5), abs=0.01)
     noise = idata["prior_predictive"]["count"] - idata["prior"]["trend"]
     assert noise.std() == pytest.approx(2, abs=0.05)
-    assert np.exp(pne.evidence(idata).log_z) == pytest.approx(0.4146, abs=0.03)
+    assert np.exp(pne.evidence(idata).log_z) == pytest.approx(stats.halfnorm.cdf(0.5), abs=0.03)

@@ -8,7 +8,7 @@ from pymc_nonempirical.smc.walkers import ACCEPTED, Job, walker_seeds
 
 
 def apply_move(compiled, move, guide, positions, steps, rng):
-    """Return the positions after some steps of one move at the guide's level, and its acceptances."""
+    """Return the positions after some steps of a move at the guide's level, and acceptances."""
     width, level = compiled.target.width, guide.level
     seeds = lambda: walker_seeds(rng, len(positions))
     starts = compiled.run(Job("evaluate", level, seeds(), width, positions)).rows[:, 0]
