@@ -1,0 +1,177 @@
+"""CSV files, workbooks and DataFrames as a grid of cells that know where they came from."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from pymc_nonempirical.ecosystem.names import tidy
+from pymc_nonempirical.errors import import_extra
+
+MOST_BYTES = 20 * 10**6
+MOST_CELLS = 2 * 10**6
+WORKBOOKS = (".xlsx", ".xlsm")
+
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([ ',.])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
+
+
+class Cell(NamedTuple):
+    """Text, with its row and column counted from 1."""
+
+    text: str
+    row: int
+    column: int
+    #: Marks that could be a decimal point or could group thousands.
+    doubtful_marks: str = ","
+
+    def __str__(self) -> str:
+        return f"row {self.row}, column {self.column}"
+
+    @property
+    def symbols(self) -> str:
+        """The text in lower case, with every kind of dash as a minus sign."""
+        return self.text.translate(_DASHES).casefold()
+
+    @property
+    def is_number(self) -> bool:
+        return bool(_NUMBER.fullmatch(self.symbols) or _GROUPED.fullmatch(self.symbols))
+
+    def number(self) -> float:
+        """Return the value of a cell that `is_number`."""
+        text = self.symbols
+        if grouped := _GROUPED.fullmatch(text):
+            mark, more_groups, decimals = grouped.groups()
+            if more_groups or decimals or mark in " '":
+                text = text.replace(mark, "")
+            elif mark in self.doubtful_marks:
+                raise ValueError(
+                    f"{self.text!r} at {self} could have a decimal mark or a thousands mark. "
+                    f"Write {text.replace(mark, '')}, or {text}0 for the decimal."
+                )
+        return float(text.replace(",", "."))
+
+
+Grid = list[list[Cell]]
+
+
+def grid_of(rows: Iterable[Iterable[Any]], doubtful_marks: str = ",") -> Grid:
+    """Return the rows that hold anything but a comment."""
+    grid, count = [], 0
+    for i, row in enumerate(rows, 1):
+        cells = [Cell(_text(value), i, j, doubtful_marks) for j, value in enumerate(row, 1)]
+        if (count := count + len(cells)) > MOST_CELLS:
+            raise ValueError(f"The table has over {MOST_CELLS:,} cells. Copy out the part to read.")
+        if any(cell.text for cell in cells) and not re.match(r"#(?!\d|N/A)", cells[0].text):
+            grid.append(cells)
+    return grid
+
+
+def grid_of_frame(frame: pd.DataFrame) -> Grid:
+    """Return a DataFrame as it would be saved, with its labels where it has any."""
+    rows = frame.to_numpy(object).tolist()
+    named = not isinstance(frame.index, pd.RangeIndex)
+    if named:
+        rows = [[name, *row] for name, row in zip(frame.index, rows, strict=True)]
+    if not isinstance(frame.columns, pd.RangeIndex):
+        rows.insert(0, [*[frame.index.name] * named, *frame.columns])
+    return grid_of(rows)
+
+
+def filled(row: list[Cell]) -> list[Cell]:
+    """Return the cells that are not blank."""
+    return [cell for cell in row if cell.text]
+
+
+def cell_at(row: list[Cell], place: int) -> Cell:
+    """Return a cell, which is blank if the row ends before it."""
+    return row[place] if place < len(row) else Cell("", row[0].row, place + 1)
+
+
+def without_notes(rows: Grid, is_value: Callable[[Cell], bool]) -> Grid:
+    """Drop the text below a table's last value, from a gap or from a line that reads as a note."""
+    last = max((i for i, row in enumerate(rows) if any(map(is_value, filled(row)))), default=0)
+    for place in range(last + 1, len(rows)):
+        gap = lambda i: rows[i][0].row - rows[i - 1][0].row
+        apart = gap(place) > (gap(place - 1) if place > 1 else 1)
+        text = filled(rows[place])[0].text
+        if apart or ":" in text or text.count(" ") > 4:
+            return rows[:place]
+    return rows
+
+
+def read_text(path: Path, encoding: str) -> str:
+    """Return a file's text."""
+    _check_size(path)
+    try:
+        return path.read_text(encoding=encoding)
+    except UnicodeError as error:
+        raise ValueError(
+            f"It is not {encoding} text ({error}). Save it as 'CSV UTF-8' or .xlsx, or pass its "
+            'encoding, such as encoding="cp1252" or "utf-16".'
+        ) from None
+
+
+def read_grid(path: Path, sheet: str | int | None, encoding: str) -> Grid:
+    """Return the cells of a workbook's sheet or of delimited text."""
+    if path.suffix.lower() in WORKBOOKS:
+        return _read_workbook(path, sheet)
+    text = read_text(path, encoding)
+
+    def split(separator: str) -> list[list[str]]:
+        return list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+
+    try:
+        tables = {separator: split(separator) for separator in "\t;|,"}
+        # Decimal commas can outnumber the true separator, but cannot be on more lines.
+        lines_split = {s: sum(len(row) > 1 for row in rows) for s, rows in tables.items()}
+        enough = max(*lines_split.values(), sum(map(bool, tables[","])) / 2) * 0.7
+        separator = next((s for s, count in lines_split.items() if count >= enough), " ")
+        return grid_of(split(separator), ",." if separator == ";" else ",")
+    except csv.Error as error:
+        raise ValueError(f"It is not a table ({error}). Look for an unclosed quote.") from None
+
+
+def _read_workbook(path: Path, sheet: str | int | None) -> Grid:
+    _check_size(path)
+    openpyxl = import_extra("openpyxl", "excel")
+    with path.open("rb") as file:
+        try:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        except Exception as error:
+            raise ValueError(f"It is not an Excel workbook ({error}). Save it again.") from None
+        names = book.sheetnames
+        chosen = [
+            page
+            for place, page in enumerate(book.worksheets)
+            if sheet in (page.title, place) or (sheet is None and page.sheet_state == "visible")
+        ]
+        if not chosen:
+            raise ValueError(f"It has no sheet {sheet!r}. Its sheets are {names}.")
+        grids = {}
+        for page in chosen:
+            # Some programs record a sheet's extent wrongly.
+            page.reset_dimensions()
+            grids[page.title] = grid_of(page.iter_rows(values_only=True))
+    tables = {name: g for name, g in grids.items() if sum(len(filled(r)) > 1 for r in g) > 1}
+    if len(tables) > 1:
+        raise ValueError(f"It has tables on the sheets {list(tables)}. Choose one with `sheet=`.")
+    grid = next(iter((tables or grids).values()))
+    width = max(map(len, grid), default=0)
+    return [[cell_at(row, place) for place in range(width)] for row in grid]
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MOST_BYTES:
+        raise ValueError(f"It is over {MOST_BYTES // 10**6} MB. Copy out the table to read.")
+
+
+def _text(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return tidy(int(value) if isinstance(value, float) and value.is_integer() else value)

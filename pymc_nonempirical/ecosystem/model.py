@@ -1,0 +1,157 @@
+"""From a network to a PyMC model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical.ecosystem import priors, structure
+from pymc_nonempirical.ecosystem.dynamics import Dynamics, Gompertz, LotkaVolterra, choose_dynamics
+from pymc_nonempirical.ecosystem.ensemble import Ecosystem
+from pymc_nonempirical.ecosystem.moves import EquilibriumMoves
+from pymc_nonempirical.ecosystem.network import Network
+from pymc_nonempirical.ecosystem.priors import Bounds, Prior
+from pymc_nonempirical.ecosystem.trajectories import Trajectory, constrain_trajectory
+from pymc_nonempirical.features import spectral_abscissa
+from pymc_nonempirical.model.constraint import Constraint
+
+SWITCHES = "present"
+
+
+def build_model(
+    network: Network | Any,
+    dynamics: str | Callable = "lotka-volterra",
+    *,
+    growth_rate: Any = priors.GROWTH_RATE,
+    interaction: Any = None,
+    parameters: Mapping[str, Any] | None = None,
+    abundance: Any = None,
+    abundance_scale: Any = None,
+    trajectory: Trajectory | None = None,
+    equilibrium: bool | None = None,
+) -> pm.Model:
+    """Return the model of a network whose species coexist at a stable equilibrium.
+
+    Bounds by species are ``(lower, upper)``, a dict of such pairs, or a table of two columns.
+    Either side may be a number, an array, or a Series or dict by name. Blanks take the default,
+    and equal bounds fix a parameter.
+
+    Parameters
+    ----------
+    network : Network
+    dynamics : {"lotka-volterra", "gompertz", "bimler-baker"} or callable
+        A function ``g(n, growth_rate, interaction, **parameters)`` returns per-capita growth
+        rates in PyTensor. It gets ``interaction`` as a matrix.
+    growth_rate : bounds by species, or an unnamed distribution; default (0, 5)
+    interaction : (lower, upper), dict of them by link, or an unnamed distribution; default (0, 1)
+        The prior of each link's size, per ``abundance_scale`` of its source.
+    parameters : dict, optional
+        Priors by species, like ``growth_rate``, of further parameters of the dynamics.
+    abundance : bounds by species, optional
+        Bounds on the equilibrium, in your own units.
+    abundance_scale : number, numbers by species, or "midpoint"
+        The abundance whose effect ``interaction`` describes. It is 1 unless abundances are
+        bounded; then it must be given. "midpoint" takes the middle of each species' bounds.
+    trajectory : Trajectory, optional
+        Bounds over a period of time.
+    equilibrium : bool, optional
+        Whether to require a feasible, stable equilibrium; by default, unless there is a
+        ``trajectory``.
+
+    Returns
+    -------
+    pymc.Model
+        With ``growth_rate`` (species), ``interaction`` (link; signed, per individual) and
+        ``equilibrium`` (species), and the constraints ``feasible``, ``stable`` and, if it is
+        bounded, ``abundance``.
+
+    Raises
+    ------
+    CalibrationError
+        If the signs alone rule out a feasible, stable equilibrium.
+    """
+    network = network if isinstance(network, Network) else Network(network)
+    species = network.species
+    equilibrium = trajectory is None if equilibrium is None else equilibrium
+    if abundance is not None and not equilibrium:
+        raise ValueError("`abundance` bounds the equilibrium, so it needs `equilibrium=True`.")
+    limits = None if abundance is None else priors.abundance_bounds(abundance, species, "abundance")
+    known = limits or (trajectory.abundance_bounds(species) if trajectory else None)
+    equations = choose_dynamics(dynamics, network, priors.scale_of(abundance_scale, species, known))
+    chosen = priors.priors_of(equations, growth_rate, interaction, parameters or {})
+    if equilibrium and equations.function is None:
+        structure.check_can_be_stable(network)
+        if isinstance(equations, LotkaVolterra) and isinstance(chosen["growth_rate"], Bounds):
+            structure.check_can_be_feasible(network, chosen["growth_rate"].lower)
+
+    # Never a part of the model that the caller may be inside.
+    with pm.Model(coords={"species": species, "link": network.labels}, model=None) as model:
+        model.ecosystem = Ecosystem(equations, chosen)
+        free = {}
+        for name, prior in chosen.items():
+            if name == "interaction":
+                free[name] = _declare_links(equations, prior)
+            else:
+                free[name] = priors.declare(name, prior, "species")[1]
+        if equilibrium:
+            _constrain_equilibrium(model, free, limits)
+        if trajectory:
+            constrain_trajectory(trajectory)
+    return model
+
+
+def _declare_links(dynamics: Dynamics, prior: Prior) -> str:
+    """Add ``interaction``, and return the name of the free variable of the strengths."""
+    network = dynamics.network
+    if isinstance(prior, Bounds) and not network.group_names:
+        return priors.declare("interaction", prior, "link")[1]
+    model = pm.modelcontext(None)
+    value, free = priors.declare("strength", prior, "link")
+    if not isinstance(prior, Bounds):
+        value = abs(value) * _signs(network) / dynamics.link_unit
+    if network.group_names:
+        model.add_coord("uncertain_link", network.group_names)
+        chances = network.group_probabilities
+        present = pm.Bernoulli(SWITCHES, chances, dims="uncertain_link", shape=len(chances))
+        value = value * pt.concatenate([present, [1]])[network.group]
+    pm.Deterministic("interaction", value, dims="link")
+    return free
+
+
+def _signs(network: Network) -> TensorVariable | np.ndarray:
+    unknown = np.flatnonzero(network.sign == 0)
+    if not len(unknown):
+        return network.sign
+    pm.modelcontext(None).add_coord("unsigned_link", [network.labels[k] for k in unknown])
+    positive = pm.Bernoulli("positive", 0.5, dims="unsigned_link", shape=len(unknown))
+    return pt.as_tensor(network.sign)[unknown].set(2 * positive - 1)
+
+
+def _constrain_equilibrium(model: pm.Model, free: dict[str, str], limits: Bounds | None) -> None:
+    ecosystem: Ecosystem = model.ecosystem
+    dynamics, variables = ecosystem.dynamics, ecosystem.variables(model)
+    scale = dynamics.scale
+    growth, strength = ecosystem.priors["growth_rate"], ecosystem.priors["interaction"]
+
+    def moves(bounds: Bounds) -> EquilibriumMoves | None:
+        uniform = isinstance(growth, Bounds) and isinstance(strength, Bounds)
+        if not (uniform and isinstance(dynamics, LotkaVolterra)):
+            return None
+        names = free["growth_rate"], free["interaction"], SWITCHES
+        return EquilibriumMoves(dynamics.network, growth, strength, names, bounds, scale)
+
+    state = pm.Deterministic("equilibrium", dynamics.equilibrium(variables), dims="species")
+    # In units of the scale, so that an abundant species does not outweigh the others.
+    scaled = state / scale
+    if not isinstance(dynamics, Gompertz):
+        positive = Bounds(np.zeros(len(scale)), np.full(len(scale), np.inf))
+        Constraint("feasible", scaled > 0, dims="species", moves=moves(positive))
+    if limits:
+        lower, upper = (side / scale for side in limits)
+        Constraint(
+            "abundance", scaled, lower=lower, upper=upper, dims="species", moves=moves(limits)
+        )
+    Constraint("stable", spectral_abscissa(dynamics.community(state, variables)) < 0)

@@ -1,0 +1,60 @@
+"""Offering the blocks of `walk` to the sampler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pymc_nonempirical.ecosystem import walk
+from pymc_nonempirical.ecosystem.network import Network
+from pymc_nonempirical.ecosystem.priors import Bounds
+from pymc_nonempirical.smc.moves import Guide, Move
+
+
+@dataclass(frozen=True, eq=False)
+class EquilibriumMoves:
+    """The moves of a constraint that holds -A^-1 r / scale within bounds.
+
+    They know only that constraint and the uniform priors. The sampler's own test of the whole
+    model corrects for everything else, so they stay exact under further constraints and data.
+    """
+
+    network: Network
+    growth: Bounds
+    strength: Bounds
+    #: The free variables of the growth rates, the links' strengths and their switches.
+    names: tuple[str, str, str]
+    abundance: Bounds
+    scale: np.ndarray
+
+    def __call__(self, slices: Mapping[str, slice], index: int) -> list[Move]:
+        size, odds = len(self.scale), self.network.group_probabilities
+        free = [self.growth.is_free, self.strength.is_free, np.ones(len(odds), bool)]
+        slots = [np.full(len(mask), -1) for mask in free]
+        for name, mask, slot in zip(self.names, free, slots, strict=True):
+            part = slices.get(name, slice(0, 0))
+            if part.stop - part.start != mask.sum():
+                return []
+            slot[mask] = np.arange(part.start, part.stop)
+
+        network = self.network
+        growth = [np.arange(size), np.full(size, size), *self.growth, slots[0], np.full(size, -1)]
+        links = [network.affected, network.source, *self.strength, slots[1], network.group]
+        table = walk.pack(
+            np.vstack([np.column_stack(growth), np.column_stack(links)]),
+            np.column_stack([*self.abundance, 1 / self.scale]),
+            np.column_stack([slots[2], np.log(odds / (1 - odds))]),
+        )
+        count = size + len(network.source)
+        setting_up = 0.03 * count + 3e-4 * size**3
+        per_move = 0.05 + 2e-4 * size**2 + 0.03 * setting_up * bool(len(odds))
+        fit = partial(_with_threshold, table, index)
+        return [
+            Move(f"{length} web moves", walk.walk, fit, (length,), setting_up + length * per_move)
+            for length in (2, 12, 2 * count, 6 * count)
+        ]
+
+
+def _with_threshold(table: np.ndarray, index: int, guide: Guide) -> np.ndarray:
+    return np.append(guide.level.thresholds[index], table)

@@ -1,0 +1,298 @@
+"""`Network`: who affects whom, and how sure that is."""
+
+import os
+from collections.abc import Iterable, Sequence
+from copy import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from pymc_nonempirical.ecosystem import cells, names
+from pymc_nonempirical.ecosystem.layouts import Link, Written, parse_arrows, parse_grid
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Orientation = Literal["column-affects-row", "row-affects-column"]
+Magnitudes = Literal["uncertain", "bounds"] | None
+
+MOST_SPECIES = 300
+ARROW = " -> "
+VERBS = {1: "benefits", -1: "harms", 0: "benefits or harms"}
+
+
+class Network:
+    """A signed food web. Its links are in the row order of the matrix's non-zero entries.
+
+    Parameters
+    ----------
+    data : DataFrame, array, list or str
+        A matrix of signs; an edge list, as ``(from, to, sign)`` or a DataFrame with those
+        columns and optionally ``probability`` and ``group``; or QPress text. A sign is 1 or -1,
+        or ``"+/-"`` if it is unknown.
+    species : list of str, optional
+        Names for a matrix that has none.
+    orientation : {"column-affects-row", "row-affects-column"}
+        How to read a matrix. Nothing can detect the wrong choice: print the network to check.
+    magnitudes : {"uncertain", "bounds"}, optional
+        What entries other than 1 and -1 mean: that the link may be absent, or the upper bound
+        of its strength. Required if there are any.
+    probability : float, default 0.5
+        The prior probability that a link marked as uncertain is present.
+    self_limitation : bool, default False
+        Add a negative effect on itself for each species that has no such link.
+
+    Attributes
+    ----------
+    species : tuple of str
+    source, affected : ndarray
+        For each link, the places of its two species.
+    sign, bound : ndarray
+        For each link, 1, -1 or 0 for unknown; and the default upper bound of its strength.
+    group : ndarray
+        For each link, its place in ``group_names`` and ``group_probabilities``; -1 if certain.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        species: Sequence[str] | None = None,
+        *,
+        orientation: Orientation = "column-affects-row",
+        magnitudes: Magnitudes = None,
+        probability: float = 0.5,
+        self_limitation: bool = False,
+    ) -> None:
+        _check_options(orientation, magnitudes)
+        _check_probability(probability)
+        written = _parse(data)
+        if not 0 < len(written.species) <= MOST_SPECIES:
+            raise ValueError(
+                f"A network takes 1 to {MOST_SPECIES} species, not {len(written.species):,}."
+            )
+        self.species = tuple(_renamed(written, species))
+        links = _interpreted(written, orientation, magnitudes)
+        place = {names.key(name): place for place, name in enumerate(written.species)}
+        by_entry: dict[tuple[int, int], Link] = {}
+        for link in links:
+            entry = place[names.key(link.affected)], place[names.key(link.source)]
+            if by_entry.setdefault(entry, link) is not link:
+                raise ValueError(
+                    f"The effect of {link.source!r} on {link.affected!r} is given twice, at "
+                    f"{by_entry[entry].where} and at {link.where}. Keep one."
+                )
+        for i, name in enumerate(self.species if self_limitation else ()):
+            by_entry.setdefault((i, i), Link(name, name, -1.0, ""))
+        if not by_entry:
+            raise ValueError("The network has no links.")
+
+        entries = sorted(by_entry)
+        links = [by_entry[entry] for entry in entries]
+        values = np.array([link.value for link in links])
+        self.affected, self.source = np.array(entries).T
+        self.sign = np.sign(np.nan_to_num(values)).astype(int)
+        self.bound = abs(np.nan_to_num(values, nan=1.0))
+        self._set_doubts([(link.probability or probability, link.group) for link in links])
+
+    @property
+    def labels(self) -> list[str]:
+        """Each link as "source -> affected"."""
+        pairs = zip(self.source, self.affected, strict=True)
+        return [f"{self.species[j]}{ARROW}{self.species[i]}" for j, i in pairs]
+
+    @property
+    def links(self) -> pd.DataFrame:
+        """A row for each link. The sign is 0 where it is unknown."""
+        species = np.array(self.species, object)
+        columns = {
+            "source": species[self.source],
+            "affected": species[self.affected],
+            "sign": self.sign,
+            "bound": self.bound,
+            "probability": np.append(self.group_probabilities, 1.0)[self.group],
+            "group": np.array([*self.group_names, ""], object)[self.group],
+        }
+        return pd.DataFrame(columns, pd.Index(self.labels, name="link"))
+
+    @property
+    def signs(self) -> pd.DataFrame:
+        """The effect of each column on each row; NaN where a link's sign is unknown."""
+        return pd.DataFrame(
+            self.matrix(np.where(self.sign, self.sign, np.nan)),
+            pd.Index(self.species, name="affected"),
+            pd.Index(self.species, name="source"),
+        )
+
+    def matrix(self, interaction: Any) -> np.ndarray:
+        """Arrange values (..., link), such as posterior draws, as (..., affected, source)."""
+        values, size = np.asarray(interaction), len(self.species)
+        matrices = np.zeros((*values.shape[:-1], size, size))
+        matrices[..., self.affected, self.source] = values
+        return matrices
+
+    def find(self, link: str | tuple[str, str]) -> int:
+        """Return the place of a link, given as "source -> affected" or as that pair."""
+        ends = link.split(ARROW.strip()) if isinstance(link, str) else link
+        if len(ends) != 2:
+            raise ValueError(f"Name a link as 'source -> affected' or as a pair, not {link!r}.")
+        j, i = names.indices(self.species, ends, f"The link {link!r}")
+        found = np.flatnonzero((self.source == j) & (self.affected == i))
+        if not len(found):
+            raise ValueError(
+                f"The network has no effect of {self.species[j]!r} on {self.species[i]!r}. "
+                "A link is named with its source first."
+            )
+        return int(found[0])
+
+    def with_uncertain(
+        self, links: "Network | Iterable[Any]", probability: float = 0.5, *, together: bool = False
+    ) -> "Network":
+        """Return a copy in which these links may be absent, each by itself or all ``together``."""
+        _check_probability(probability)
+        listed = links.labels if isinstance(links, Network) else links
+        places = [self.find(link) for link in ([listed] if isinstance(listed, str) else listed)]
+        doubts = list(zip(self.links["probability"], self.links["group"], strict=True))
+        labels = self.labels
+        for place in places:
+            doubts[place] = probability, " & ".join(labels[p] for p in places) if together else ""
+        changed = copy(self)
+        changed._set_doubts(doubts)
+        return changed
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Draw the species on a circle, with an arrow for each link."""
+        from pymc_nonempirical.ecosystem.figures import draw_network
+
+        return draw_network(self, ax)
+
+    def describe(self, most: int | None = None) -> str:
+        """Say in words what the links are: all, or ``most`` that are spread over the network."""
+        loops = self.source == self.affected
+        counts = {
+            "species": len(self.species),
+            "links": len(loops),
+            "uncertain": (self.group >= 0).sum(),
+            "of unknown sign": (self.sign == 0).sum(),
+        }
+        lines = ["Network: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n)]
+        between = self.links[~loops]
+        shown = between.iloc[:: -(-len(between) // most) or 1] if most else between
+        for link in shown.itertuples():
+            doubt = f" (with probability {link.probability:g})" if link.group else ""
+            lines.append(f"  {link.source} {VERBS[link.sign]} {link.affected}{doubt}")
+        if len(shown) < len(between):
+            lines.append(f"  and {len(between) - len(shown)} more: see `describe()`")
+        limited = set(self.source[loops & (self.sign < 0)])
+        others = ", ".join(name for i, name in enumerate(self.species) if i not in limited)
+        lines.append(f"Not self-limited: {others}" if others else "Every species limits itself.")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.describe(8)
+
+    def _set_doubts(self, doubts: list[tuple[float, str]]) -> None:
+        """Take each link's probability and group; an uncertain link with no group is its own."""
+        chances: dict[str, float] = {}
+        groups = []
+        for label, (chance, group) in zip(self.labels, doubts, strict=True):
+            groups.append(group or label)
+            if chances.setdefault(groups[-1], chance) != chance:
+                raise ValueError(f"The links of group {group!r} must share one probability.")
+        self.group_names = tuple(name for name, chance in chances.items() if chance < 1)
+        self.group_probabilities = np.array([chances[name] for name in self.group_names])
+        self.group = pd.Index(self.group_names, object).get_indexer(groups)
+
+
+def read_network(
+    path: str | os.PathLike,
+    *,
+    sheet: str | int | None = None,
+    encoding: str = "utf-8-sig",
+    **options: Any,
+) -> Network:
+    """Read a matrix or an edge list from CSV or xlsx, or read QPress text.
+
+    Parameters
+    ----------
+    path : path
+    sheet : str or int, optional
+        Needed only if several sheets hold tables.
+    encoding : str
+        Of a text file.
+    **options
+        ``orientation``, ``magnitudes``, ``probability``, ``self_limitation`` or ``species``, as
+        in `Network`.
+    """
+    path = Path(path)
+    try:
+        is_text = path.suffix.lower() not in cells.WORKBOOKS
+        arrows = parse_arrows(cells.read_text(path, encoding)) if is_text else None
+        return Network(arrows or parse_grid(cells.read_grid(path, sheet, encoding)), **options)
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
+
+
+def _parse(data: Any) -> Written:
+    if isinstance(data, Written):
+        return data
+    if isinstance(data, str | os.PathLike):
+        if arrows := parse_arrows(str(data)):
+            return arrows
+        raise ValueError(f"{str(data)[:80]!r} is not QPress text. For a file, use `read_network`.")
+    frame = pd.DataFrame(data)
+    if all(isinstance(axis, pd.RangeIndex) for axis in frame.axes):
+        numbers = frame.apply(pd.to_numeric, errors="coerce")
+        if frame.shape[1] == 3 and numbers[[0, 1]].isna().all(axis=None):
+            frame.columns = ["from", "to", "sign"]
+        elif len(frame) != frame.shape[1]:
+            raise ValueError(f"The matrix is not square: it has shape {frame.shape}.")
+        else:
+            frame.index = frame.columns = [f"species {i + 1}" for i in range(len(frame))]
+    return parse_grid(cells.grid_of_frame(frame))
+
+
+def _renamed(written: Written, species: Sequence[str] | None) -> list[str]:
+    chosen = written.species if species is None else [names.tidy(name) for name in species]
+    if species is not None and written.species != [f"species {i + 1}" for i in range(len(chosen))]:
+        raise ValueError(
+            f"`species` names a matrix that has no names, with one for each row. It has "
+            f"{len(chosen)}, and the network has {written.species}."
+        )
+    names.refuse_duplicates(chosen, "`species`")
+    for name in chosen:
+        if ARROW.strip() in name:
+            raise ValueError(f"Rename the species {name!r}: an arrow marks a link.")
+    return chosen
+
+
+def _interpreted(written: Written, orientation: Orientation, magnitudes: Magnitudes) -> list[Link]:
+    links = written.links
+    if orientation == "row-affects-column":
+        if not written.is_matrix:
+            raise ValueError("`orientation` is for matrices. This network states its directions.")
+        links = [link._replace(source=link.affected, affected=link.source) for link in links]
+    is_odd = lambda link: abs(link.value) < 1 or abs(link.value) > 1
+    if magnitudes is None and (odd := next(filter(is_odd, links), None)):
+        raise ValueError(
+            f'{odd.value:g} at {odd.where} is not 1 or -1. Pass magnitudes="uncertain" if such a '
+            'link may be absent, or magnitudes="bounds" if that is the most its strength can be.'
+        )
+    doubted = lambda link: link._replace(value=np.sign(link.value), probability=None)
+    return [doubted(k) if magnitudes == "uncertain" and is_odd(k) else k for k in links]
+
+
+def _check_options(orientation: str, magnitudes: str | None) -> None:
+    if orientation not in ("column-affects-row", "row-affects-column"):
+        raise ValueError(
+            f'`orientation` is "column-affects-row" or "row-affects-column", not {orientation!r}.'
+        )
+    if magnitudes not in (None, "uncertain", "bounds"):
+        raise ValueError(f'`magnitudes` is "uncertain" or "bounds", not {magnitudes!r}.')
+
+
+def _check_probability(probability: float) -> None:
+    if not 0 < probability <= 1:
+        raise ValueError(f"`probability` must be above 0 and at most 1, not {probability}.")

@@ -1,0 +1,61 @@
+"""Widening an ensemble to take in an introduced species."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_nonempirical.ecosystem import names, priors
+from pymc_nonempirical.ecosystem.actions import Introduce
+from pymc_nonempirical.ecosystem.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.layouts import UNKNOWN, Link, Written
+from pymc_nonempirical.ecosystem.network import Network
+
+Members = dict[str, np.ndarray]
+
+
+def admit(
+    action: Introduce, dynamics: Dynamics, members: Members, rng: np.random.Generator
+) -> tuple[Dynamics, Members]:
+    """Return the wider dynamics, and each member with its own draw of the newcomer."""
+    old, count = dynamics.network, len(members["growth_rate"])
+    [place] = names.indices(action.network.species, [action.species], str(action))
+    name = action.network.species[place]
+    if names.key(name) in map(names.key, old.species):
+        raise ValueError(f"{name!r} is in the network already. Use `Release` for more of it.")
+    if action.abundance_scale is None and (dynamics.scale != 1).any():
+        raise ValueError(f"The model has an `abundance_scale`, so {action} needs one too.")
+    species = [*old.species, name]
+    scale = np.append(dynamics.scale, priors.scale_of(action.abundance_scale, [name], None))
+
+    added = [link for link in _links(action.network) if name in (link.source, link.affected)]
+    names.indices(species, [end for link in added for end in link[:2]], str(action))
+    own = replace(dynamics, network=_network(species, added), scale=scale)
+    whole = replace(own, network=_network(species, _links(old) + added))
+
+    strength = priors.link_prior(action.interaction, own.network, own.link_unit)
+    interaction = np.zeros((count, len(whole.network.sign)))
+    interaction[:, [whole.network.find(label) for label in old.labels]] = members["interaction"]
+    places = [whole.network.find(label) for label in own.network.labels]
+    interaction[:, places] = priors.draw_links(strength, own, count, rng)
+
+    given = {"growth_rate": action.growth_rate} | dynamics.extras | dict(action.parameters or {})
+    defaults = {"growth_rate": priors.GROWTH_RATE} | dynamics.extras
+    if given.keys() != members.keys() - {"interaction"}:
+        wanted = sorted(members.keys() - {"growth_rate", "interaction"})
+        raise ValueError(f"{action} needs `parameters` with a prior for each of {wanted}.")
+    wider = {"interaction": interaction}
+    for label, bounds in given.items():
+        prior = priors.species_prior(bounds, [name], defaults.get(label, priors.NO_DEFAULT), label)
+        wider[label] = np.hstack([members[label], priors.draw(prior, count, rng)])
+    return whole, wider
+
+
+def _links(network: Network) -> list[Link]:
+    return [
+        Link(k.source, k.affected, k.sign * k.bound or UNKNOWN, k.Index, k.probability, k.group)
+        for k in network.links.itertuples()
+    ]
+
+
+def _network(species: list[str], links: list[Link]) -> Network:
+    return Network(Written(species, links), magnitudes="bounds")

@@ -1,0 +1,126 @@
+"""How the equilibrium responds to a sustained change in one species' growth rate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical.ecosystem import names
+from pymc_nonempirical.ecosystem.ensemble import ecosystem_of, for_each_member, stand_ins
+from pymc_nonempirical.ecosystem.structure import can_respond
+from pymc_nonempirical.model.constraint import Constraint
+
+# Beside the largest response, anything smaller is the rounding error of an exact zero.
+NEGLIGIBLE = 1e-13
+NUMBERS_AT_ONCE = 10**6
+
+
+def observe_press(
+    species: str,
+    *,
+    rises: str | Sequence[str] = (),
+    falls: str | Sequence[str] = (),
+    direction: int = 1,
+    name: str | None = None,
+    model: pm.Model | None = None,
+) -> TensorVariable:
+    """Constrain a model to the responses seen under a lasting pressure on one species.
+
+    Parameters
+    ----------
+    species : str
+        Whose growth rate was changed.
+    rises, falls : str or list of str
+        Whose equilibrium went up, and whose down.
+    direction : {1, -1}
+        Whether the growth rate was raised, or lowered as by a cull.
+    name : str, optional
+        Of the constraint; by default "press on" and the species.
+    model : Model, optional in a ``with`` block
+    """
+    model, ecosystem = ecosystem_of(model)
+    network, dynamics = ecosystem.network, ecosystem.dynamics
+    [pressed] = names.indices(network.species, [species], "The press")
+    up, down = (names.indices(network.species, seen, "The press") for seen in (rises, falls))
+    seen = np.concatenate([up, down])
+    _check_direction(direction)
+    if not 0 < len(seen) == len(set(seen)):
+        raise ValueError("Name at least one species in `rises` or `falls`, and none twice.")
+    if "equilibrium" not in model.root.named_vars:
+        raise ValueError("A press moves an equilibrium. Build the model with `equilibrium=True`.")
+    reached = can_respond(network.matrix(np.ones(len(network.sign))) != 0)[:, pressed]
+    for i in seen[~reached[seen]] if dynamics.function is None else ():
+        raise ValueError(
+            f"In this network {network.species[i]!r} cannot respond to a press on "
+            f"{network.species[pressed]!r}. Check the links and their orientation."
+        )
+
+    slopes = dynamics.slopes(model.root["equilibrium"], ecosystem.variables(model))
+    push = direction * np.eye(len(reached))[pressed]
+    response = -pt.linalg.solve(slopes, push, b_ndim=1) / dynamics.scale
+    signs = np.repeat([1, -1], [len(up), len(down)])
+    name = name or f"press on {network.species[pressed]}".replace("/", " ")
+    with model:
+        model.add_coord(f"{name}: species", [network.species[i] for i in seen])
+        relative = signs * response[seen] / abs(response).max()
+        return Constraint(name, relative > NEGLIGIBLE, dims=f"{name}: species")
+
+
+def press_responses(
+    idata: xr.DataTree,
+    species: str | None = None,
+    *,
+    direction: int = 1,
+    model: pm.Model | None = None,
+) -> pd.DataFrame:
+    """Return the shares of members in which each species' equilibrium responds to a press.
+
+    Parameters
+    ----------
+    idata : InferenceData
+    species : str, optional
+        Whose growth rate changes. The columns are then ``rises``, ``falls`` and ``unchanged``.
+        Otherwise there is a column for a press on each species, with the share that rises, and
+        NaN where no member responds.
+    direction : {1, -1}
+        Whether the growth rate is raised or lowered.
+    model : Model, optional in a ``with`` block
+    """
+    ecosystem = ecosystem_of(model)[1]
+    labels = ecosystem.network.species
+    _check_direction(direction)
+    pressed = None if species is None else names.indices(labels, [species], "The press")[0]
+    members = ecosystem.members(idata, [*ecosystem.priors, "equilibrium"])
+    *_, state = inputs = list((one := stand_ins(members)).values())
+    del one["equilibrium"]
+    slopes = for_each_member(inputs, ecosystem.dynamics.slopes(state, one))
+
+    count, batch = len(members["equilibrium"]), 1 + NUMBERS_AT_ONCE // len(labels) ** 2
+    rises, falls = np.zeros((2, len(labels), len(labels)))
+    reach: dict[bytes, np.ndarray] = {}
+    for start in range(0, count, batch):
+        matrices = slopes(*(values[start : start + batch] for values in members.values()))
+        responses = -direction * np.linalg.inv(matrices)
+        # An inverse gives random signs to responses that are exactly zero.
+        for response, pattern in zip(responses, matrices != 0, strict=True):
+            if (known := pattern.tobytes()) not in reach:
+                reach[known] = can_respond(pattern)
+            response *= reach[known]
+        rises += (responses > 0).sum(axis=0)
+        falls += (responses < 0).sum(axis=0)
+
+    index = pd.Index(labels, name="species")
+    if pressed is None:
+        shares = np.where(rises + falls, rises / count, np.nan)
+        return pd.DataFrame(shares, index, pd.Index(labels, name="press on"))
+    up, down = rises[:, pressed], falls[:, pressed]
+    return pd.DataFrame({"rises": up, "falls": down, "unchanged": count - up - down}, index) / count
+
+
+def _check_direction(direction: int) -> None:
+    if direction not in (1, -1):
+        raise ValueError(f"`direction` is 1 for a boost or -1 for a cull, not {direction!r}.")

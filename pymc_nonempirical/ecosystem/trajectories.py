@@ -1,0 +1,161 @@
+"""Abundances over time inside a model: bounded trajectories, and time series as data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.replace import vectorize_graph
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical import ode
+from pymc_nonempirical.ecosystem import names, priors
+from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
+from pymc_nonempirical.ecosystem.priors import Bounds
+from pymc_nonempirical.model.constraint import Constraint
+
+INITIAL = "initial_abundance"
+# Of log abundance, so this is a relative error.
+TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """Abundances that stay within bounds, and change slowly, from time 0 to ``duration``.
+
+    The model gains the parameter ``initial_abundance`` and the constraints ``bounded``, on log
+    abundance, and ``slow`` (Vollert, Drovandi and Adams 2025).
+
+    Parameters
+    ----------
+    duration : float
+    abundance : bounds by species
+    rate : bounds by species, optional
+        On the per-capita growth rates, such as (-0.5, 0.5).
+    initial : bounds by species or an unnamed distribution, optional
+        The prior of the initial abundances; by default uniform within ``abundance``.
+    checks : int, default 51
+        The number of evenly spaced times at which the bounds are tested.
+    """
+
+    duration: float
+    abundance: Any
+    rate: Any = None
+    initial: Any = None
+    checks: int = 51
+
+    def __post_init__(self) -> None:
+        if not (0 < self.duration < np.inf and 2 <= self.checks <= 10_000):
+            raise ValueError("A Trajectory needs a positive `duration`, and 2 to 10,000 `checks`.")
+
+    def abundance_bounds(self, species: Sequence[str]) -> Bounds:
+        return priors.abundance_bounds(self.abundance, species, "Trajectory.abundance")
+
+
+def constrain_trajectory(trajectory: Trajectory) -> None:
+    """Add the initial abundances and the constraints to the current model."""
+    model, ecosystem = ecosystem_of(None)
+    species, variables = ecosystem.network.species, ecosystem.variables(model)
+    limits = trajectory.abundance_bounds(species)
+    given = limits if trajectory.initial is None else trajectory.initial
+    prior = priors.species_prior(given, species, tuple(limits), "Trajectory.initial")
+    start = priors.declare(INITIAL, prior, "species")[0]
+    times = np.linspace(0, trajectory.duration, trajectory.checks)
+    model.add_coord("check_time", times)
+
+    # Far outside the bounds the rates are frozen, so a miss is graded instead of blowing up.
+    with np.errstate(divide="ignore"):
+        lower, upper = np.log(limits)
+    rates = lambda y: ecosystem.dynamics.rates(pt.exp(pt.minimum(y, upper + 2)), variables)
+    path = _solve(rates, start, times, 0.0)
+    Constraint("bounded", path, lower=lower, upper=upper, dims=("check_time", "species"))
+    if trajectory.rate is not None:
+        pace = priors.species_bounds(trajectory.rate, species, priors.NO_DEFAULT, "Trajectory.rate")
+        one = pt.tensor(shape=(len(species),))
+        along = vectorize_graph(rates(one), {one: path})
+        # Implied by the next, but it needs no solve, so most proposals end here.
+        Constraint("slow_start", rates(pt.log(start)), **pace._asdict(), dims="species")
+        Constraint("slow", along, **pace._asdict(), dims=("check_time", "species"))
+
+
+def simulate(
+    times: Any, initial: Any = None, *, t0: float = 0.0, model: pm.Model | None = None
+) -> TensorVariable:
+    """Return abundances (time, species) as a tensor, for your own constraints and likelihoods.
+
+    Parameters
+    ----------
+    times : array_like
+    initial : tensor_like, optional
+        Positive abundances at ``t0``; by default the model's ``initial_abundance``.
+    t0 : float
+    model : Model, optional in a ``with`` block
+    """
+    model, ecosystem = ecosystem_of(model)
+    if initial is None and INITIAL not in model.root.named_vars:
+        raise ValueError(
+            f"The model has no '{INITIAL}'. Pass `initial`, such as a multiple of "
+            "model['equilibrium'], or build the model with a `trajectory`."
+        )
+    variables = ecosystem.variables(model)
+    rates = lambda y: ecosystem.dynamics.rates(pt.exp(y), variables)
+    start = model.root[INITIAL] if initial is None else pt.as_tensor(initial)
+    start = pt.specify_shape(start, len(ecosystem.network.species))
+    return pt.exp(_solve(rates, start, times, t0))
+
+
+def observe_series(
+    counts: pd.DataFrame,
+    *,
+    noise: Any,
+    initial: Any = None,
+    name: str = "counts",
+    model: pm.Model | None = None,
+) -> TensorVariable:
+    """Add surveys of abundance to a model as data, with log-normal errors.
+
+    Parameters
+    ----------
+    counts : DataFrame
+        Indexed by time since the start, with a column for each species surveyed. It may have gaps.
+    noise : float or tensor
+        The standard deviation of log abundance, which may be a variable of the model.
+    initial : bounds by species or an unnamed distribution, optional
+        The prior of ``initial_abundance``, at time 0. Required unless the model has it already.
+    name : str
+    model : Model, optional in a ``with`` block
+    """
+    model, ecosystem = ecosystem_of(model)
+    species, counts = ecosystem.network.species, counts.sort_index()
+    columns = names.indices(species, counts.columns, "`counts`")
+    if not pd.api.types.is_numeric_dtype(counts.index) or not (counts.index >= 0).all():
+        raise ValueError("Index `counts` by the time since the start, as numbers from 0 up.")
+    values = counts.to_numpy(float, na_value=np.nan)
+    when, which = np.nonzero(~np.isnan(values))
+    labels = [
+        f"{species[columns[j]]} at {counts.index[i]:g}" for i, j in zip(when, which, strict=True)
+    ]
+    for k in np.flatnonzero(values[when, which] <= 0):
+        raise ValueError(
+            f"The count of {labels[k]} is not positive, which log-normal errors cannot give. "
+            "Leave it blank, or write a likelihood of your own on `simulate`."
+        )
+    if (initial is None) != (INITIAL in model.root.named_vars):
+        raise ValueError(f"Pass `initial` if, and only if, the model has no '{INITIAL}' yet.")
+    with model:
+        if initial is not None:
+            prior = priors.species_prior(initial, species, (0.0, np.inf), "initial")
+            priors.declare(INITIAL, prior, "species")
+        expected = simulate(counts.index.to_numpy(float))[when, columns[which]]
+        model.add_coord(f"{name}_survey", labels)
+        return pm.LogNormal(
+            name, pt.log(expected), noise, observed=values[when, which], dims=f"{name}_survey"
+        )
+
+
+def _solve(rates: Any, start: TensorVariable, times: Any, t0: float) -> TensorVariable:
+    """Return log abundances, which stay accurate however rare a species becomes."""
+    return ode.solve(lambda t, y: rates(y), pt.log(start), times, t0=t0, atol=TOLERANCE)
