@@ -13,21 +13,26 @@ from pymc_nonempirical.errors import (
 )
 from pymc_nonempirical.model.constraint import Constraint
 from pymc_nonempirical.sampling.constrained_prior import sample_constrained_prior
+from pymc_nonempirical.sampling.flow import sample_flow
 from pymc_nonempirical.sampling.kernel import SMCFeatures
 from pymc_nonempirical.sampling.sample import sample
 from pymc_nonempirical.sampling.sensitivity import sensitivity
+from pymc_nonempirical.sampling.steps import AdaptiveMetropolis, Langevin
 
 __all__ = [
+    "AdaptiveMetropolis",
     "CalibrationError",
     "CalibrationWarning",
     "CheckpointError",
     "Constraint",
+    "Langevin",
     "SMCFeatures",
     "UnfinishedError",
     "diagnose",
     "evidence",
     "sample",
     "sample_constrained_prior",
+    "sample_flow",
     "sensitivity",
 ]
 

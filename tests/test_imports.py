@@ -9,8 +9,8 @@ PACKAGE = Path(__file__).parents[1] / "pymc_nonempirical"
 # Each part may import from the layers before its own.
 LAYERS = [
     {"errors"},
-    {"smc", "flows", "mcmc"},
-    {"model", "diagnostics", "ode"},
+    {"smc"},
+    {"flows", "model", "diagnostics", "ode"},
     {"sampling", "features", "plots"},
     {"ecosystem", "cil"},
 ]

@@ -35,7 +35,8 @@ def as_plain(variable: Variable) -> Variable:
     return variable.values if isinstance(variable.type, XTensorType) else variable
 
 
-def _like(original: Variable, tensor: Variable) -> Variable:
+def with_dims_of(original: Variable, tensor: Variable) -> Variable:
+    """Give a tensor the dims of a ``pymc.dims`` variable, if that is one."""
     named = isinstance(original.type, XTensorType)
     return as_xtensor(tensor, dims=original.type.dims) if named else tensor
 
@@ -124,7 +125,7 @@ class Substitution:
             if value.ndim == 0 and not is_discrete(variable)
             else pt.constant(value)
         )
-        return _like(variable, frozen)
+        return with_dims_of(variable, frozen)
 
 
 class PriorDraws(Substitution):
@@ -190,7 +191,7 @@ class Densities(Substitution):
     def free_value(self, rv: Variable, distribution: Variable) -> Variable:
         part = self.inputs[rv]
         part = (pt.floor(part + 0.5) if is_discrete(rv) else part).astype(rv.dtype)
-        value = self._unconstrained[rv] = _like(self.model.rvs_to_values[rv], part)
+        value = self._unconstrained[rv] = with_dims_of(self.model.rvs_to_values[rv], part)
         transform = self.transforms[rv]
         return transform.backward(value, *distribution.owner.inputs) if transform else value
 

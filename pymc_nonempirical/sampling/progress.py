@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 from rich.console import Console
@@ -39,14 +39,21 @@ def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
     return table
 
 
+def show_progress(
+    chains: Sequence[Chain], enabled: bool
+) -> AbstractContextManager[Callable[[], None]]:
+    """Show a table of the chains."""
+    return show_table(lambda seconds: progress_table(chains, seconds), enabled)
+
+
 @contextmanager
-def show_progress(chains: Sequence[Chain], enabled: bool) -> Iterator[Callable[[], None]]:
+def show_table(table_at: Callable[[float], Table], enabled: bool) -> Iterator[Callable[[], None]]:
     """Yield a function to call whenever the display may be refreshed."""
     if not enabled:
         yield lambda: None
         return
     started = shown = time.monotonic()
-    table = lambda: progress_table(chains, time.monotonic() - started)
+    table = lambda: table_at(time.monotonic() - started)
 
     def refresh() -> None:
         nonlocal shown

@@ -221,5 +221,10 @@ def _check_arguments(
             f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. "
             "For Dask, pass `client.get_executor()`."
         )
+    check_idata_kwargs(idata_kwargs)
+
+
+def check_idata_kwargs(idata_kwargs: Mapping[str, Any]) -> None:
+    """Refuse options of the result that are not known."""
     if unknown := sorted(idata_kwargs.keys() - set(result.IDATA_KWARGS)):
         raise TypeError(f"`idata_kwargs` holds {unknown}, but takes only {result.IDATA_KWARGS}.")

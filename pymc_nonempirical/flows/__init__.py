@@ -1,0 +1,1 @@
+"""Gradient flows of particles, and adaptive Markov chains. Arrays only."""

@@ -1,0 +1,73 @@
+"""A smooth stand-in for a log likelihood that has no gradient, or is noisy."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from pymc_nonempirical.flows.cloud import Frame, squared_distances
+
+MOST_DIMENSIONS = 20
+LANDMARKS = 120
+
+
+class Surrogate:
+    """A quadratic plus Gaussian bumps, fitted by ridge regression around a cloud of particles.
+
+    Parameters
+    ----------
+    points, values : ndarray
+        Where the function was evaluated, and what it gave; minus infinity where it failed.
+    cloud : ndarray
+        The particles. Beyond the farthest, the surrogate falls steeply: it knows nothing there.
+    """
+
+    def __init__(self, points: np.ndarray, values: np.ndarray, cloud: np.ndarray) -> None:
+        self.frame, dimension = Frame.of(cloud), cloud.shape[1]
+        near = self.frame.whiten(cloud)
+        self.landmarks, self.bandwidth = near[:LANDMARKS], 2.0 * dimension
+        self.reach = np.linalg.norm(near, axis=1).max() + 0.5
+        self.pairs = tuple(np.transpose(list(combinations_with_replacement(range(dimension), 2))))
+
+        # Far below the best value, only "much worse" matters.
+        depth = 10 + 2 * dimension
+        drop = np.nan_to_num((np.nanmax(values) - values) / depth, nan=3, posinf=3)
+        drop = np.where(drop > 1, 1 + np.log(np.maximum(drop, 1)), drop)
+        white = self.frame.whiten(points)
+        outside = np.maximum(np.linalg.norm(white, axis=1) / self.reach, 1)
+        weights = 1 / (1 + 4 * drop**2) / outside**4
+        self.weights = _ridge(self._features(white) * weights[:, None], -depth * drop * weights)
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the value, up to a constant, and its gradient."""
+        white, dimension = self.frame.whiten(points), points.shape[1]
+        features, first_bump = self._features(white), -len(self.landmarks)
+        linear, products, heights = np.split(self.weights[1:], [dimension, first_bump])
+        quadratic = np.zeros((dimension, dimension))
+        quadratic[self.pairs] = products
+        bumps = features[:, first_bump:] * heights
+        scores = linear + white @ (quadratic + quadratic.T)
+        scores += 2 / self.bandwidth * (bumps @ self.landmarks - bumps.sum(axis=1)[:, None] * white)
+        radius = np.linalg.norm(white, axis=1)
+        beyond = np.maximum(radius - self.reach, 0)
+        scores -= (6 * beyond**2 / np.maximum(radius, self.reach))[:, None] * white
+        return features @ self.weights - 2 * beyond**3, self.frame.unwhiten_scores(scores)
+
+    def error(self, points: np.ndarray, values: np.ndarray) -> float:
+        """Return the standard deviation of its error at points that it was not fitted on."""
+        known = np.isfinite(values)
+        return float(np.std(values[known] - self(points[known])[0])) if known.any() else np.inf
+
+    def _features(self, white: np.ndarray) -> np.ndarray:
+        bumps = np.exp(squared_distances(white, self.landmarks) / -self.bandwidth)
+        products = white[:, self.pairs[0]] * white[:, self.pairs[1]]
+        return np.column_stack([np.ones(len(white)), white, products, bumps])
+
+
+def _ridge(features: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Regress, with the ridge that has the least leave-one-out error."""
+    left, singular, right = np.linalg.svd(features, full_matrices=False)
+    projected = left.T @ values
+    kept = singular**2 / (singular**2 + np.logspace(-6, 1, 15)[:, None])
+    left_out = (values - (kept * projected) @ left.T) / (1 - kept @ np.square(left).T + 1e-12)
+    best = kept[np.square(left_out).sum(axis=1).argmin()]
+    return (best * projected / np.maximum(singular, 1e-100)) @ right
