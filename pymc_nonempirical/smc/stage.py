@@ -11,23 +11,22 @@ from math import ceil
 
 import numpy as np
 
-from pymc_nonempirical.smc import densities, evidence, schedule
+from pymc_nonempirical.smc import evidence, schedule
+from pymc_nonempirical.smc.bridging import bridge_islands
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
-from pymc_nonempirical.smc.mixing import Mixing, arm_costs, arm_probabilities, measure_mixing
-from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for, spaces_for
+from pymc_nonempirical.smc.mutation import Plan, cost_of_a_move, move_islands
 from pymc_nonempirical.smc.published import published_stage
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import ANNEALING, COLLECTING, DONE, State
 from pymc_nonempirical.smc.target import Level, Target
-from pymc_nonempirical.smc.walkers import PROPOSED, REFRESHED, Job, Outcome, Runner, walker_seeds
+from pymc_nonempirical.smc.walkers import PROPOSED, Job, Runner, walker_seeds
 
 RECORDS = 4
 # Moves between kept particles, in units of the measured memory.
 ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
 # Particles that are still this correlated with their start are moved again at the same level.
 UNSETTLED = 0.55
-MOST_BRIDGED_DRAWS = 8000
 
 
 def stage(
@@ -78,8 +77,7 @@ def _tries_if_rejection_wins(target: Target, settings: Settings, state: State) -
         if not state.level.is_final:
             return 0
         log_tries = -state.last.log_z
-        costs = arm_costs(target, moves_for(target), state.tally)
-        per_draw = 2 * DRAW_SPACING * state.memory * np.average(costs, None, state.tally[:, 0])
+        per_draw = 2 * DRAW_SPACING * state.memory * cost_of_a_move(target, state)
     else:
         log_weights = schedule.log_weights(target, state.rows, state.level, target.final_level())
         hits = np.isfinite(log_weights).sum()
@@ -147,29 +145,23 @@ def _anneal(
     influence = np.concatenate([evidence.walker_influence(island) / 2 for island in by_walker])
     picked = _resample_islands(weights, size // RECORDS, rng)
     parents = picked // state.particles.shape[1]
-    steps, capped = _spacing(target, settings, state, ANNEALING_SPACING)
-    guides = _guides(target, state.rows, weights, level, 0.6, size * steps, rng)
-    starts = state.rows[picked]
-    outcome, tally = _walk(target, state, guides, starts, RECORDS, steps, rng, run)
-    mixing = measure_mixing(target, np.concatenate([starts[:, None], outcome.rows], axis=1), steps)
+    plan = Plan(level, state.rows[picked], RECORDS, ANNEALING_SPACING, weights, worth=0.6)
+    particles, outcome, mixing, changes = move_islands(target, settings, state, plan, rng, run)
     return state.after(
         target,
         [outcome],
-        steps=steps * RECORDS,
+        **changes,
         correlation=mixing.end_to_end,
-        capped=capped,
         temperature=level.temperature,
         thresholds=level.thresholds,
-        particles=outcome.rows,
+        particles=particles,
         ancestors=state.ancestors[parents],
         parents=parents,
         influence=influence,
         log_z=state.log_z + [evidence.log_mean_exp(island) for island in log_weights],
         variance=state.variance
         + evidence.added_variance(influence, state.parents, state.influence),
-        tally=tally,
-        memory=_next_memory(state, mixing),
-        settled=mixing.end_to_end < UNSETTLED ** min(settings.effort, 1) or capped,
+        settled=mixing.end_to_end < UNSETTLED ** min(settings.effort, 1) or changes["capped"],
     )
 
 
@@ -192,14 +184,10 @@ def _collect(
     have = earlier.shape[1]
     wanted = max(ceil(settings.draws / len(earlier)), 2)
     records = wanted - have if wanted <= 6 * max(have, 1) else max(3 * have, RECORDS)
-    steps, capped = _spacing(target, settings, state, DRAW_SPACING)
     starts = state.particles[:, -1].copy()
-    worth, moves = 0.7 if have else 0.4, len(starts) * records * steps
-    guides = _guides(target, state.rows, weights, state.level, worth, moves, rng)
-    outcome, tally = _walk(target, state, guides, starts, records, steps, rng, run)
-    paths = np.concatenate([starts[:, None], outcome.rows[:, :RECORDS]], axis=1)
-    mixing = measure_mixing(target, paths, steps)
-    particles = np.concatenate([earlier, outcome.rows], axis=1) if have else outcome.rows
+    plan = Plan(state.level, starts, records, DRAW_SPACING, weights, worth=0.7 if have else 0.4)
+    particles, outcome, mixing, changes = move_islands(target, settings, state, plan, rng, run)
+    particles = np.concatenate([earlier, particles], axis=1) if have else particles
     finished = have + records == wanted
 
     outcomes, log_z, variance = [outcome], state.log_z, state.variance
@@ -208,128 +196,22 @@ def _collect(
         if target.normalised:
             worth = (1 - mixing.between_records) / (1 + mixing.between_records)
             effort = state.total("evaluations") / 20
-            bridged, evaluated = _bridge(target, particles, worth, effort, rng, run)
+            bridged, evaluated = bridge_islands(target, particles, worth, effort, rng, run)
             outcomes.append(evaluated)
             estimate = evidence.combine(estimate, bridged) if bridged else estimate
         log_z, variance = np.array([estimate.log_z]), estimate.variance
     return state.after(
         target,
         outcomes,
-        steps=steps * records,
+        **changes,
         correlation=mixing.between_records,
-        capped=capped,
         phase=DONE if finished else COLLECTING,
         particles=particles,
         log_z=log_z,
         variance=variance,
-        tally=tally,
-        memory=_next_memory(state, mixing),
     )
-
-
-def _bridge(
-    target: Target,
-    particles: np.ndarray,
-    worth: float,
-    effort: float,
-    rng: np.random.Generator,
-    run: Runner,
-) -> tuple[evidence.Estimate | None, Outcome]:
-    """Estimate the evidence again, from each island's draws and a density fitted on the other's.
-
-    Unlike the product over stages, this does not get noisier as constraints get rarer.
-    """
-    level = target.final_level()
-    rows = particles[:, : max(4, MOST_BRIDGED_DRAWS // len(particles))].reshape(-1, target.width)
-    count = int(np.clip(effort / 2, len(particles), 20_000))
-    guides = _guides(target, rows, np.ones((2, len(rows) // 2)), level, worth, 4 * count, rng)
-    log_posterior = lambda rows: target.log_prior(rows) + target.log_likelihood(rows)
-    tables, at_draws = [], []
-    for island, guide in zip(np.split(rows, 2), guides, strict=True):
-        points = np.ascontiguousarray(target.positions(island))
-        options = [guide.density(s, mixture=m) for s in spaces_for(target) for m in (False, True)]
-        fits = [densities.log_density(table, points) for table in options]
-        best = int(np.nanargmax([fit.mean() for fit in fits]))
-        tables.append(options[best])
-        at_draws.append(log_posterior(island) - fits[best])
-
-    proposed = [densities.draw_from(table, count, target.dimension, rng) for table in tables]
-    seeds = walker_seeds(rng, 2 * count)
-    outcome = run(Job("evaluate", level, seeds, target.width, np.concatenate(proposed)))
-    evaluated = outcome.rows[:, 0]
-    inside = np.where(
-        level.admits(target.discrepancies(evaluated)), log_posterior(evaluated), -np.inf
-    )
-    log_proposal = [densities.log_density(*pair) for pair in zip(tables, proposed, strict=True)]
-    at_proposals = np.where(np.isfinite(inside), inside - np.concatenate(log_proposal), -np.inf)
-    return evidence.bridge(np.concatenate(at_draws), at_proposals, worth * len(rows)), outcome
-
-
-def _next_memory(state: State, mixing: Mixing) -> float:
-    """Follow the measured memory, but not all the way: a few stuck particles make it erratic."""
-    return float(
-        np.clip(mixing.memory, 0.6 * state.memory if state.tally.size else 0, 3 * state.memory + 3)
-    )
-
-
-def _spacing(target: Target, settings: Settings, state: State, memories: float) -> tuple[int, bool]:
-    """Return the moves between kept particles, and whether the cap cut them short."""
-    wanted, most = ceil(settings.effort * memories * state.memory), settings.most_steps(target)
-    return min(wanted, most), wanted > most
 
 
 def _resample_islands(weights: np.ndarray, walkers: int, rng: np.random.Generator) -> np.ndarray:
     first, second = (resample(island, walkers // 2, rng) for island in weights)
     return np.concatenate([first, second + weights.shape[1]])
-
-
-def _guides(
-    target: Target,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    level: Level,
-    worth: float,
-    moves: int,
-    rng: np.random.Generator,
-) -> list[Guide]:
-    """Return a guide for each island, made from the other.
-
-    A particle is worth ``worth`` draws. Fitting may take a small share of the time of ``moves``.
-    """
-    budget = moves * (target.cost + 1) / 10
-    most = int(np.clip(budget / 2, 300 + 20 * target.dimension, 4000 + 20 * target.dimension))
-    guides = []
-    for island, weight in zip(np.split(rows, 2)[::-1], weights[::-1], strict=True):
-        picked = np.flatnonzero(weight)
-        if len(picked) > most or np.ptp(weight[picked]) > 0:
-            picked = resample(weight, min(len(picked), most), rng)
-        effective = max(min(worth * effective_size(weight), 0.8 * len(picked)), 2)
-        points = np.ascontiguousarray(target.positions(island)[picked])
-        guides.append(Guide(points, effective, level, budget, target.bounded))
-    return guides
-
-
-def _walk(
-    target: Target,
-    state: State,
-    guides: list[Guide],
-    starts: np.ndarray,
-    records: int,
-    steps: int,
-    rng: np.random.Generator,
-    run: Runner,
-) -> tuple[Outcome, np.ndarray]:
-    """Move both islands; return the outcome, and the tally with older counts faded."""
-    moves = moves_for(target)
-    tally = state.tally
-    if not tally.size:
-        tally = np.zeros((sum(len(move.scales) for move in moves), REFRESHED + 1))
-    probabilities = arm_probabilities(target, moves, tally)
-    proposals = tuple(fit_proposal(moves, guide, probabilities) for guide in guides)
-    seeds = walker_seeds(rng, len(starts))
-    outcome = run(
-        Job("walk", guides[0].level, seeds, target.width, starts, records, steps, proposals)
-    )
-    # Old counts fade fast for busy arms, and slowly for those that are seldom tried.
-    fading = np.minimum(0.5, 300 / (tally[:, PROPOSED, None] + 1))
-    return outcome, fading * tally + outcome.tally
