@@ -57,7 +57,8 @@ def put(out: np.ndarray, at: int, value: np.ndarray, shapes_only: bool) -> int:
         return at
     if at + value.size > len(out):
         raise ValueError("The shape of a value changed with the parameters.")
-    for element in value.flat:
+    # numba's `flat` reads stray memory for a 0-d array that is not typed as contiguous.
+    for element in np.atleast_1d(value).flat:
         out[at] = element
         at += 1
     return at
