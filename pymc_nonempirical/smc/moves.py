@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -35,8 +35,6 @@ class Guide:
     #: Rough microseconds that one fit may take.
     budget: float = np.inf
     bounded: tuple[bool, ...] = ()
-    #: Whole rows of recent proposals, accepted or not, where the model is dear.
-    evaluated: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @cached_property
     def spread(self) -> np.ndarray:

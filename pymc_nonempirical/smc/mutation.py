@@ -1,22 +1,17 @@
 """Moving the two islands, each by proposals fitted on the other."""
 
-from dataclasses import replace
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.smc import rehearsal
 from pymc_nonempirical.smc.mixing import Mixing, arm_costs, arm_probabilities, measure_mixing
-from pymc_nonempirical.smc.moves import Guide, Move, fit_proposal, moves_for
+from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
 from pymc_nonempirical.smc.resampling import effective_size, resample
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.target import Level, Target
 from pymc_nonempirical.smc.walkers import PROPOSED, REFRESHED, Job, Outcome, Runner, walker_seeds
-
-# For rehearsals, per island: the proposals kept from one stage, and in all.
-REMEMBERED, MOST_REMEMBERED = 4000, 12_000
 
 
 class Plan(NamedTuple):
@@ -36,7 +31,6 @@ class Plan(NamedTuple):
 class Moved(NamedTuple):
     """The records of a walk, how well it mixed, and what it changes in the chain's state."""
 
-    particles: np.ndarray
     outcome: Outcome
     mixing: Mixing
     changes: dict[str, Any]
@@ -54,27 +48,19 @@ def move_islands(
     level, starts, records = plan[:3]
     wanted = ceil(settings.effort * plan.spacing * state.memory)
     steps = min(wanted, settings.most_steps(target))
-    moves, tally = _moves_and_tally(target, state)
+    moves, tally = moves_for(target), state.tally
+    if not tally.size:
+        tally = np.zeros((sum(len(move.scales) for move in moves), REFRESHED + 1))
     guides = make_guides(
         target, state.rows, plan.weights, level, plan.worth, len(starts) * records * steps, rng
     )
-    remembered = ceil(2 * REMEMBERED / len(starts)) if rehearsal.suits(target) else 0
-    if remembered:
-        seen = np.concatenate([state.evaluated, state.rows.reshape(2, -1, target.width)], axis=1)
-        usable = [rows[np.isfinite(target.log_prior(rows))] for rows in seen[::-1]]
-        guides = [
-            replace(guide, evaluated=rows) for guide, rows in zip(guides, usable, strict=True)
-        ]
     probabilities = arm_probabilities(target, moves, tally)
     proposals = tuple(fit_proposal(moves, guide, probabilities) for guide in guides)
     seeds = walker_seeds(rng, len(starts))
-    outcome = run(
-        Job("walk", level, seeds, target.width, starts, records, steps, proposals, remembered)
-    )
+    outcome = run(Job("walk", level, seeds, target.width, starts, records, steps, proposals))
 
-    particles = np.ascontiguousarray(outcome.rows[:, :records])
     mixing = measure_mixing(
-        target, np.concatenate([starts[:, None], particles[:, :4]], axis=1), steps
+        target, np.concatenate([starts[:, None], outcome.rows[:, :4]], axis=1), steps
     )
     # A few stuck particles make the measured memory erratic, so it is not followed all the way.
     least = 0.5 * state.memory if state.tally.size else 0
@@ -86,15 +72,13 @@ def move_islands(
         "memory": float(np.clip(mixing.memory, least, 3 * state.memory + 3)),
         "tally": fading * tally + outcome.tally,
     }
-    if remembered:
-        changes["evaluated"] = _remember(seen, outcome.rows[:, records:], rng)
-    return Moved(particles, outcome, mixing, changes)
+    return Moved(outcome, mixing, changes)
 
 
 def cost_of_a_move(target: Target, state: State) -> float:
     """Return the average cost of the chain's recent moves, in model evaluations."""
-    moves, tally = _moves_and_tally(target, state)
-    return float(np.average(arm_costs(target, moves, tally), weights=tally[:, PROPOSED]))
+    costs = arm_costs(target, moves_for(target), state.tally)
+    return float(np.average(costs, weights=state.tally[:, PROPOSED]))
 
 
 def make_guides(
@@ -121,24 +105,3 @@ def make_guides(
         points = np.ascontiguousarray(target.positions(island)[picked])
         guides.append(Guide(points, effective, level, budget, target.bounded))
     return guides
-
-
-def _moves_and_tally(target: Target, state: State) -> tuple[list[Move], np.ndarray]:
-    """Return the moves in use and their recent counts. Once rehearsals start, they stay."""
-    moves, tally = moves_for(target), state.tally
-    arms = sum(len(move.scales) for move in moves)
-    if not tally.size:
-        return moves, np.zeros((arms, REFRESHED + 1))
-    if len(tally) == arms and rehearsal.worth_starting(target, state.memory):
-        # Credited with all that the others did, it gets a fair trial.
-        tally = np.vstack([tally, tally.sum(axis=0)])
-    return moves + [rehearsal.rehearsal_move(target)] * (len(tally) > arms), tally
-
-
-def _remember(earlier: np.ndarray, proposals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Add a walk's evaluated proposals to a random share of the earlier ones, by island."""
-    new = proposals.reshape(2, -1, proposals.shape[-1])
-    # Rows that were left unused are the first to go.
-    order = np.argsort(rng.random(earlier.shape[:2]) + np.isnan(earlier[..., 0]), axis=1)
-    kept = order[:, : max(0, MOST_REMEMBERED - new.shape[1]), None]
-    return np.concatenate([np.take_along_axis(earlier, kept, axis=1), new], axis=1)

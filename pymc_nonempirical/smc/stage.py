@@ -146,7 +146,7 @@ def _anneal(
     picked = _resample_islands(weights, size // RECORDS, rng)
     parents = picked // state.particles.shape[1]
     plan = Plan(level, state.rows[picked], RECORDS, ANNEALING_SPACING, weights, worth=0.6)
-    particles, outcome, mixing, changes = move_islands(target, settings, state, plan, rng, run)
+    outcome, mixing, changes = move_islands(target, settings, state, plan, rng, run)
     return state.after(
         target,
         [outcome],
@@ -154,7 +154,7 @@ def _anneal(
         correlation=mixing.end_to_end,
         temperature=level.temperature,
         thresholds=level.thresholds,
-        particles=particles,
+        particles=outcome.rows,
         ancestors=state.ancestors[parents],
         parents=parents,
         influence=influence,
@@ -186,8 +186,8 @@ def _collect(
     records = wanted - have if wanted <= 6 * max(have, 1) else max(3 * have, RECORDS)
     starts = state.particles[:, -1].copy()
     plan = Plan(state.level, starts, records, DRAW_SPACING, weights, worth=0.7 if have else 0.4)
-    particles, outcome, mixing, changes = move_islands(target, settings, state, plan, rng, run)
-    particles = np.concatenate([earlier, particles], axis=1) if have else particles
+    outcome, mixing, changes = move_islands(target, settings, state, plan, rng, run)
+    particles = np.concatenate([earlier, outcome.rows], axis=1) if have else outcome.rows
     finished = have + records == wanted
 
     outcomes, log_z, variance = [outcome], state.log_z, state.variance

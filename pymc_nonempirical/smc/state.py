@@ -55,8 +55,6 @@ class State:
     #: Per island while annealing; one number at the end.
     log_z: np.ndarray
     variance: float
-    #: (island, proposal, column): recent proposals, for rehearsals to learn from.
-    evaluated: np.ndarray
     #: Recent counts by arm.
     tally: np.ndarray
     #: Moves needed for the correlation with the start to fall by a factor e.
@@ -84,7 +82,6 @@ class State:
             influence=np.empty(0),
             log_z=np.zeros(1),
             variance=0.0,
-            evaluated=np.empty((2, 0, target.width)),
             tally=np.empty((0, 0)),
             memory=1.0 + target.dimension / 2,
             settled=True,

@@ -50,8 +50,7 @@ class Job:
     - ``"reject"``: from the prior, until one lies within the level.
     - ``"evaluate"``: the positions in ``starts``.
     - ``"walk"``: from ``starts``, by ``steps`` Metropolis moves between records. The walkers are
-      divided equally, in order, among ``proposals``. After its records, each returns the last
-      ``remembered`` proposals that it evaluated; unused rows are NaN.
+      divided equally, in order, among ``proposals``.
     - ``"record"``: not particles, but the model's named values at each of ``starts``.
     """
 
@@ -63,7 +62,6 @@ class Job:
     records: int = 1
     steps: int = 1
     proposals: tuple[Proposal, ...] = ()
-    remembered: int = 0
 
     @property
     def walkers(self) -> int:
@@ -86,7 +84,7 @@ class Job:
     def blank(self) -> "Outcome":
         """Allocate the outcome."""
         shape = (len(self.proposals[0].scales) if self.proposals else 1, REFRESHED + 1)
-        rows = np.zeros((self.walkers, self.records + self.remembered, self.width))
+        rows = np.zeros((self.walkers, self.records, self.width))
         return Outcome(rows, np.zeros(shape, np.int64), np.zeros(self.walkers, bool))
 
 
@@ -123,7 +121,6 @@ def run_walkers(machine: Machine, job: Job) -> Outcome:
             job.level.pooled,
             job.starts,
             job.seeds,
-            job.records,
             job.steps,
             *outcome[:2],
         )
@@ -239,7 +236,6 @@ def _walk(
     pooled: bool,
     starts: np.ndarray,
     seeds: np.ndarray,
-    records: int,
     steps: int,
     rows: np.ndarray,
     tally: np.ndarray,
@@ -255,9 +251,7 @@ def _walk(
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)
         born[:] = -steps
-        recent, seen = rows[walker, records:], 0
-        recent[:] = np.nan
-        for record in range(records):
+        for record in range(rows.shape[1]):
             for step in range(record * steps, (record + 1) * steps):
                 if stop[0] or evaluations >= allowance:
                     return False
@@ -287,9 +281,6 @@ def _walk(
                 if status == PRIOR_REJECTED:
                     continue
                 evaluations += 1
-                if len(recent):
-                    _copy(candidate, recent[seen % len(recent)])
-                    seen += 1
                 if not _admits(candidate, dimension, limits, pooled):
                     continue
                 reached = candidate[dimension] if addresses[arm] else 0.0

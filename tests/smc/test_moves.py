@@ -10,9 +10,7 @@ from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.smc import densities
 from pymc_nonempirical.smc.moves import RANDOM_WALK, Guide, Move, moves_for
 from pymc_nonempirical.smc.native import reseed, reseedable_generator
-from pymc_nonempirical.smc.rehearsal import rehearsal_move
 from pymc_nonempirical.smc.target import Level, Target
-from pymc_nonempirical.smc.walkers import Job, walker_seeds
 from tests.smc.invariance import apply_move, same_distribution
 
 LEVEL = Level(0.5, np.array([0.3]))
@@ -48,19 +46,6 @@ def badly_fitted(rng):
 def test_a_move_keeps_the_distribution(compiled, move, seed):
     rng = np.random.default_rng(seed)
     moved, accepted = apply_move(compiled, move, badly_fitted(rng), exact(10_000, rng), 20, rng)
-    assert accepted > len(moved) / 2
-    assert same_distribution(moved, exact(10_000, rng))
-
-
-def test_rehearsals_on_a_wrong_stand_in_keep_the_distribution(compiled, seed):
-    rng = np.random.default_rng(seed)
-    rows = compiled.run(Job("draw", LEVEL, walker_seeds(rng, 2000), compiled.target.width)).rows[
-        :, 0
-    ]
-    rows[:, :4] += [0.5, 0.2, 0, -0.4]
-    move = rehearsal_move(replace(compiled.target, bounded=BOUNDED))
-    guide = replace(badly_fitted(rng), evaluated=rows)
-    moved, accepted = apply_move(compiled, move, guide, exact(10_000, rng), 4, rng)
     assert accepted > len(moved) / 2
     assert same_distribution(moved, exact(10_000, rng))
 
