@@ -133,7 +133,8 @@ def tightened(weights: np.ndarray, discrepancies: np.ndarray, growth: float = 2)
     for k, column in enumerate(discrepancies.T):
         gaps = column[np.isfinite(column) & (column > 1e-100)]
         if len(gaps) > (1 - ENOUGH_VALID) * len(column) / len(weights):
-            raised[k] = max(growth * weights[k], 1 / np.median(gaps))
+            overpowered = len(gaps) == len(column)
+            raised[k] = max(growth ** (3 if overpowered else 1) * weights[k], 1 / np.median(gaps))
     return raised
 
 

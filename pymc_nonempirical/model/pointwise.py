@@ -8,12 +8,11 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import ancestors, toposort
-from pytensor.raise_op import CheckAndRaise
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 from pytensor.xtensor.type import XTensorType
 
-from pymc_nonempirical.model.constraint import Marker, constraints_of
+from pymc_nonempirical.model.constraint import constraints_of
 from pymc_nonempirical.model.gradients import is_noisy, with_gradient
 from pymc_nonempirical.model.graphs import Substitution, is_discrete, total, with_dims_of
 from pymc_nonempirical.model.program import Program
@@ -29,8 +28,6 @@ class _AtValues(Substitution):
         self.parts = {v: pt.tensor(dtype="float64", shape=shape) for v, shape in shapes.items()}
 
     def of(self, graph: Variable) -> Variable:
-        markers = [node for node in toposort([graph]) if isinstance(node.op, Marker)]
-        graph = graph_replace(graph, {m.outputs[0]: _permitted(m.inputs[0]) for m in markers})
         values = {
             value: with_dims_of(
                 value, (pt.floor(x + 0.5) if is_discrete(value) else x).astype(value.dtype)
@@ -38,12 +35,6 @@ class _AtValues(Substitution):
             for value, x in self.parts.items()
         }
         return self(graph_replace(graph, values, strict=False))
-
-
-def _permitted(density: Variable) -> Variable:
-    """Take off the refusal that keeps other samplers from a stochastic simulation."""
-    refused = density.owner and isinstance(density.owner.op, CheckAndRaise)
-    return density.owner.inputs[0] if refused else density
 
 
 class PointDensity:

@@ -151,11 +151,7 @@ class _Run:
                 cloud = flow.follow_gradients(self._gradients, points, len(target.constraints))
         rows = self._evaluate(cloud.points)
         self.chain.state = self.chain.state.after(
-            target,
-            [],
-            temperature=1.0,
-            thresholds=target.final_level().thresholds,
-            particles=rows[:, None],
+            target, [], temperature=1.0, particles=rows[:, None]
         )
         self.stats |= {
             "steps": flow.steps,
@@ -227,7 +223,7 @@ class _Run:
                 return found[np.argsort(np.maximum(distance, 2), kind="stable")[:count]]
         raise CalibrationError(
             f"The density or its gradient is not finite at nearly all draws from the prior: only "
-            f"{len(found)} of {74 * count:,} can start a flow. Check the model, or use `pne.sample`."
+            f"{len(found)} can start a flow. Check the model, or use `pne.sample`."
         )
 
     def _gradients(
@@ -271,9 +267,7 @@ def _check_arguments(
             f"{particles:,}. For more draws, use `pne.sample`."
         )
     if discrete := [rv.name for rv in model.free_RVs if is_discrete(rv)]:
-        raise ValueError(
-            f"A flow cannot move the discrete variables {discrete}. Use `pne.sample`, or sum them out."
-        )
+        raise ValueError(f"A flow cannot move the discrete variables {discrete}. Use `pne.sample`.")
 
 
 def _check_model(model: SmoothModel, particles: int, method: str, correct: bool | None) -> None:
@@ -297,7 +291,7 @@ def _check_model(model: SmoothModel, particles: int, method: str, correct: bool 
     if correct is not None and not correct:
         if model.constraint_names or model.target.constraints:
             raise ValueError(
-                "Only exact moves can honour a constraint or an ordering. Leave out `correct=False`."
+                "Only exact moves honour a constraint or an ordering. Leave out `correct=False`."
             )
         if method == "blob" and dimension > 2:
             raise ValueError(

@@ -136,7 +136,7 @@ class _ChainStep(BlockedStep):
         if start.log_density == -inf and find_start(shortfall, own, self.rng, START_TRIES) is None:
             raise CalibrationError(
                 f"None of {START_TRIES:,} points around the start meets the constraints and has a "
-                "finite density. Pass `initvals` that do, or use `pne.sample`, which needs no start."
+                "finite density. Pass `initvals` that do, or use `pne.sample`."
             )
         return start
 
