@@ -14,6 +14,7 @@ from pytensor.tensor.variable import TensorVariable
 from pymc_nonempirical.cil.gaussian import SingularCovarianceError
 from pymc_nonempirical.cil.likelihoods import CorrelationLikelihood, NoisyLikelihood, Simulator
 from pymc_nonempirical.cil.synthetic import MixedModeLikelihood, SyntheticLikelihood
+from pymc_nonempirical.model.markers import Noisy
 
 
 class NoisyLogLikelihood(RandomVariable):
@@ -66,7 +67,7 @@ def _register(name: str, likelihood: NoisyLikelihood, params: tuple) -> TensorVa
     signature = ",".join(f"({core})" for core in cores) + "->()"
     op = NoisyLogLikelihood(likelihood, name="cil", signature=signature, dtype="float64")
     _, value = op(*tensors, rng=shared_rng(seed=None), return_next_rng=True)
-    return pm.Potential(name, value)
+    return pm.Potential(name, Noisy(f"The term '{name}'")(value))
 
 
 def _check_call(params: tuple) -> None:
@@ -166,7 +167,8 @@ def likelihood_of(term: TensorVariable | NoisyLikelihood) -> NoisyLikelihood:
     """
     if isinstance(term, NoisyLikelihood):
         return term
-    op = getattr(getattr(term, "owner", None), "op", None)
+    node = getattr(term, "owner", None)
+    op = node.inputs[0].owner.op if node and isinstance(node.op, Noisy) else None
     if not isinstance(op, NoisyLogLikelihood):
         raise TypeError(f"Expected a term made by CIL or SCIL, such as model[name], not {term!r}.")
     return op.likelihood

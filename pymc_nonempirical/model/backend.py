@@ -1,7 +1,8 @@
 """Everything that leans on the insides of PyTensor's numba backend."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -13,6 +14,7 @@ from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch import basic, random
 from pytensor.tensor.random.op import RandomVariable, RandomVariableWithCoreShape
@@ -89,6 +91,44 @@ class Segment:
                 _ignore_object_mode()
                 self._function = basic.numba_funcify_ensure_cache(self.graph)
         return self._function
+
+
+class _Recipe:
+    """A graph that equals any other with the same operations, wiring and constants."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.graph = inputs, outputs
+        numbers = {variable: number for number, variable in enumerate(inputs)}
+        name = lambda v: numbers[v] if v in numbers else _contents(v)
+        steps = []
+        for node in toposort(outputs, blockers=inputs):
+            steps.append((node.op, *map(name, node.inputs), *(o.type for o in node.outputs)))
+            for output in node.outputs:
+                numbers.setdefault(output, len(numbers))
+        self._key = (*(i.type for i in inputs), None, *steps, None, *map(name, outputs))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Recipe) and self._key == other._key
+
+
+def _contents(constant: Constant) -> Hashable:
+    # An array's own signature would follow it if the user changed it in place.
+    if isinstance(constant.data, np.ndarray):
+        return constant.type, constant.data.shape, sha256(constant.data.tobytes()).digest()
+    return constant.signature()
+
+
+@lru_cache(maxsize=24)
+def _segment_of(recipe: _Recipe) -> Segment:
+    return Segment(*recipe.graph)
+
+
+def segment_for(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Segment:
+    """Return a `Segment`, reusing a recent one: rewriting is half the time of a small run."""
+    return _segment_of(_Recipe(list(inputs), list(outputs)))
 
 
 def compile_source(

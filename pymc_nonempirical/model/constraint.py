@@ -1,6 +1,6 @@
 """`Constraint`: what is known about a model, stated inside it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,79 +10,17 @@ import xarray as xr
 from pymc.distributions.distribution import Distribution
 from pymc.distributions.shape_utils import convert_dims
 from pymc.model.core import modelcontext
-from pytensor.compile.mode import Mode, optdb
-from pytensor.gradient import DisconnectedType
+from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.op import Op
-from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.traversal import ancestors
-from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
+from pymc_nonempirical.model.markers import Marker, MoveFactory, Noisy
 from pymc_nonempirical.model.statement import ORDERINGS, Grader, aligned, as_tensor_statement
-from pymc_nonempirical.smc.moves import Move
-
-#: Makes a constraint's own moves, given the slice of the position that each free variable takes
-#: and the constraint's index among the thresholds. It returns none where they do not apply.
-MoveFactory = Callable[[Mapping[str, slice], int], Sequence[Move]]
 
 MOST_CONFIDENCE = 0.999
-
-
-class Marker(Op):
-    """Passes its first input through, and keeps the live graph of a constraint as the others.
-
-    The inputs are: log density, statement, value, lower bound, upper bound. Rewrites remove it,
-    so other samplers see an ordinary Potential, or else raise its ``refusal``.
-    """
-
-    view_map = {0: [0]}  # noqa: RUF012
-
-    def __init__(
-        self,
-        dims: tuple[str, ...] | None,
-        confidence: float,
-        moves: MoveFactory | None,
-        refusal: str | None,
-    ) -> None:
-        self.dims, self.confidence, self.moves, self.refusal = dims, confidence, moves, refusal
-
-    def make_node(self, *inputs: Variable) -> Apply:
-        return Apply(self, list(inputs), [inputs[0].type()])
-
-    def perform(self, node: Apply, inputs: list, outputs: list) -> None:
-        outputs[0][0] = inputs[0]
-
-    def infer_shape(self, node: Apply, shapes: list) -> list:
-        return shapes[:1]
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[index == 0] for index in range(len(node.inputs))]
-
-    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
-        return [cotangents[0], *(DisconnectedType()() for _ in inputs[1:])]
-
-    def __str__(self) -> str:
-        return "Constraint"
-
-
-@node_rewriter([Marker])
-def _remove_marker(fgraph: Any, node: Apply) -> list[Variable]:
-    if node.op.refusal:
-        return [CheckAndRaise(ValueError, node.op.refusal)(node.inputs[0], pt.constant(False))]
-    return node.inputs[:1]
-
-
-optdb.register(
-    "remove_constraint_marker",
-    dfs_rewriter(_remove_marker),
-    "fast_run",
-    "fast_compile",
-    position=0.05,
-    overwrite_existing=True,
-)
 
 
 class Constraint(Distribution):
@@ -152,12 +90,8 @@ class Constraint(Distribution):
             log_density = pt.switch(discrepancy <= 0, 0.0, -np.inf)
         else:
             log_density = soft_log_density(discrepancy.sum(), confidence)
-        refusal = (
-            f"{label} holds a stochastic simulation, which this sampler would draw again at "
-            "every evaluation. Use `pne.sample()` or `pm.sample_smc(kernel=pne.SMCFeatures)`."
-        )
-        marker = Marker(named, confidence, moves, refusal if stochastic else None)
-        marked = marker(log_density, statement, value, lower, upper)
+        log_density = Noisy(label)(log_density) if stochastic else log_density
+        marked = Marker(named, confidence, moves)(log_density, statement, value, lower, upper)
         return pm.Potential(name, marked, dims=named if confidence == 1 else None)
 
     @classmethod

@@ -26,6 +26,7 @@ from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from pymc_nonempirical.model.constraint import constraints_of
 from pymc_nonempirical.model.costs import is_opaque, is_random
+from pymc_nonempirical.model.markers import PassThrough
 
 Shape = tuple[int, ...]
 
@@ -98,6 +99,9 @@ class Substitution:
         return distribution
 
     def _rebuild(self, node: Apply) -> None:
+        if isinstance(node.op, PassThrough):
+            self._rebuilt[node.outputs[0]] = self._lookup(node.inputs[0])
+            return
         inputs = [self._lookup(variable) for variable in node.inputs]
         outputs = node.clone_with_new_inputs(inputs, strict=False).outputs
         for old, new in zip(node.outputs, outputs, strict=True):

@@ -19,7 +19,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 
-from pymc_nonempirical.model.backend import Segment, compile_source
+from pymc_nonempirical.model.backend import Segment, compile_source, segment_for
 from pymc_nonempirical.model.costs import cost_of, runs_in_python
 from pymc_nonempirical.smc.native import (
     ABORTED,
@@ -149,7 +149,7 @@ class Program:
         wanted = [*wanted[:-1], [*wanted[-1], *outputs]] if gates else [list(outputs)]
         for gate, plan in zip(gates or [Gate({})], _cut(wanted, shared), strict=True):
             for node, inputs, results in plan:
-                step = PythonStep(node) if node else Segment(inputs, results)
+                step = PythonStep(node) if node else segment_for(inputs, results)
                 arguments = [*map(name, inputs), *map(self._add_data, step.constants)]
                 returned = [f"value{len(self.steps)}_{i}" for i in range(len(results))]
                 names.update(zip(results, returned, strict=True))

@@ -84,7 +84,7 @@ def slope_of(rhs: Callable, t: Any, y: TensorVariable, args: Sequence) -> Tensor
     """Call the user's function, and check that it returns one slope for each state."""
     if not isinstance(args, list | tuple):
         raise TypeError("args must be a tuple. For one argument, write args=(value,).")
-    is_array = lambda arg: isinstance(arg, list | Variable) or getattr(arg, "ndim", 0)
+    is_array = lambda arg: isinstance(arg, list | Variable) or getattr(arg, "ndim", False)
     result = rhs(t, y, *(as_tensor(arg) if is_array(arg) else arg for arg in args))
     if isinstance(result, np.ndarray):
         result = result.tolist()

@@ -84,6 +84,11 @@ def record_draws(
                     arrays[key][index, start : start + size] = value.read(
                         values if key in recorded else rows
                     )
+            if width and (failed := np.flatnonzero(np.isnan(values).all(axis=1))).size:
+                # A Deterministic that fails must not take the parameters with it.
+                for name, parameter in model.prior.parameters(positions[failed]).items():
+                    if ("posterior", name) in recorded:
+                        arrays["posterior", name][index, start + failed] = parameter
     return arrays
 
 

@@ -135,7 +135,6 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
         # Asking for the default context would fix the start method for the whole program.
         method = multiprocessing.get_start_method(allow_none=True)
         context = multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
-        others = set(multiprocessing.active_children())
         with ProcessPoolExecutor(cores, context, _start_worker) as processes:
             remote = Remote(model, processes, cores)
             try:
@@ -146,5 +145,6 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
                 del _models[remote.token]
                 yield remote
             finally:
-                for process in set(multiprocessing.active_children()) - others:
+                # Before Python 3.14 there is no public way to stop a task that is under way.
+                for process in list(processes._processes.values()):
                     process.kill()

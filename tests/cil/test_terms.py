@@ -29,6 +29,11 @@ def scale_model(data, simulate=cloud):
     return model
 
 
+def test_other_samplers_are_refused(data):
+    with pytest.raises(ValueError, match="'points' holds a stochastic simulation"):
+        scale_model(data).compile_logp(mode="FAST_COMPILE")({"scale_interval__": 0.0})
+
+
 def guarded_cloud(rng, scale, size):
     assert scale > 0.9, "simulated where the constraint fails"
     return cloud(rng, scale, size)

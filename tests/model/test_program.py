@@ -116,6 +116,27 @@ def test_a_singular_matrix_in_compiled_code_has_zero_weight(seed):
     assert pne.evidence(idata).log_z == pytest.approx(stats.norm.logsf(least), abs=0.1)
 
 
+def test_data_changed_in_place_is_not_mistaken_for_the_old(seed):
+    observed, means = np.array([-3.0, 3.0]), []
+    for _ in range(2):
+        with pm.Model():
+            pm.Normal("y", pm.Normal("x", shape=2), 1, observed=observed)
+            means.append(
+                float(pne.sample(random_seed=seed, **SMALL)["posterior"]["x"][..., 0].mean())
+            )
+        observed *= -1
+    assert means == pytest.approx([-1.5, 1.5], abs=0.4)
+
+
+def test_a_failing_deterministic_leaves_the_parameters(seed):
+    with pm.Model():
+        x = pm.Normal("x")
+        pm.Deterministic("inverse", python_op(lambda x: 1 / max(x, 0))(x))
+        posterior = pne.sample(random_seed=seed, **SMALL)["posterior"]
+    assert posterior["x"].notnull().all()
+    assert (posterior["inverse"].isnull() == (posterior["x"] < 0)).all()
+
+
 def test_importing_loads_nothing_optional():
     code = "import sys, pymc; before = set(sys.modules); import pymc_nonempirical; "
     code += "print(*set(sys.modules) - before)"
