@@ -67,7 +67,9 @@ def grid_of(rows: Iterable[Iterable[Any]], doubtful_marks: str = ",") -> Grid:
         cells = [Cell(_text(value), i, j, doubtful_marks) for j, value in enumerate(row, 1)]
         if (count := count + len(cells)) > MOST_CELLS:
             raise ValueError(f"The table has over {MOST_CELLS:,} cells. Copy out the part to read.")
-        if any(cell.text for cell in cells) and not re.match(r"#(?!\d|N/A)", cells[0].text):
+        if any(cell.text for cell in cells) and not re.match(
+            r"#(?!\d|N/A)|```|sep=.?$", cells[0].text
+        ):
             grid.append(cells)
     return grid
 
@@ -93,14 +95,19 @@ def cell_at(row: list[Cell], place: int) -> Cell:
     return row[place] if place < len(row) else Cell("", row[0].row, place + 1)
 
 
+def is_note(row: list[Cell]) -> bool:
+    """Say whether a row starts with something that reads as a remark, and not as a name."""
+    text = filled(row)[0].text
+    return ":" in text or text.count(" ") > 4
+
+
 def without_notes(rows: Grid, is_value: Callable[[Cell], bool]) -> Grid:
     """Drop the text below a table's last value, from a gap or from a line that reads as a note."""
     last = max((i for i, row in enumerate(rows) if any(map(is_value, filled(row)))), default=0)
     for place in range(last + 1, len(rows)):
         gap = lambda i: rows[i][0].row - rows[i - 1][0].row
         apart = gap(place) > (gap(place - 1) if place > 1 else 1)
-        text = filled(rows[place])[0].text
-        if apart or ":" in text or text.count(" ") > 4:
+        if apart or is_note(rows[place]):
             return rows[:place]
     return rows
 

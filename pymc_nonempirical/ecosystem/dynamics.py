@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical import features
+from pymc_nonempirical.ecosystem.linear import linear_root
 from pymc_nonempirical.ecosystem.network import Network
 
 #: ``growth_rate``, ``interaction`` and any further parameters, by name.
@@ -76,7 +77,7 @@ class Dynamics:
         return pt.zeros(len(self.scale))[self.network.affected].inc(terms)
 
     def _root(self, p: Parameters) -> TensorVariable:
-        return -pt.linalg.solve(self.matrix(p["interaction"]), p["growth_rate"], b_ndim=1)
+        return linear_root(self.matrix(p["interaction"]), p["growth_rate"])
 
     def _sized(self, n: TensorVariable) -> TensorVariable:
         return pt.specify_shape(n, self.scale.shape)

@@ -1,7 +1,10 @@
 """The ways in which a network is written down: matrices, edge lists and QPress text."""
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
+
+import numpy as np
 
 from pymc_nonempirical.ecosystem.cells import Cell, Grid, cell_at, filled, without_notes
 from pymc_nonempirical.ecosystem.names import key, refuse_duplicates, tidy
@@ -138,33 +141,42 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
 
 def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, list[Cell]]]]:
     """Find the names of the columns by their places, and the rows with their names."""
-    side = min(filled(row)[0].column for row in table) - 1
-    header, label, best = table[0], side, 0
-    for column in range(side, side + 3):
-        down = {key(c.text) for row in grid if not _is_mere_sign(c := cell_at(row, column))}
-        for row in table[:50]:
-            # R leaves out the corner cell, so that the header starts above the rows' names.
-            shared = len(down & {key(cell.text) for cell in row[column + 1 :]})
-            if shared > best:
-                header, label, best = row, column, shared
-    if not best:
-        return _partly_labelled(grid, table, side)
+    headers = [_names_in(row, numbered=row[0].row <= table[0][0].row) for row in grid[:50]]
+    down = [{key(cell_at(row, j).text) for row in grid} for j in range(max(map(len, grid)))]
+    # The header and the column of names share more than the cell at which they cross.
+    overlap = lambda i, j: len(headers[i] & down[j]) - (key(cell_at(grid[i], j).text) in headers[i])
+    top, label = max(np.ndindex(len(headers), len(down)), key=lambda place: overlap(*place))
+    if overlap(top, label) < 1:
+        return _partly_labelled(grid, table, min(filled(row)[0].column for row in table) - 1)
 
-    rows = without_notes(grid[grid.index(header) + 1 :], _is_value)
-    keys = {key(cell_at(row, label).text) for row in rows}
-    no_corner = key(header[label].text) in keys - {""} and len(header) < max(map(len, rows))
-    columns = {
-        cell.column - 1 + no_corner: cell.text for cell in filled(header[label + 1 - no_corner :])
-    }
-    body = [(cell_at(row, label).text, row) for row in rows]
-    blank = lambda cell: cell._replace(text="")
-    return columns, [(name, [*map(blank, r[: label + 1]), *r[label + 1 :]]) for name, r in body]
+    header = grid[top]
+    rows = without_notes(grid[top + 1 :], _is_value)
+    names = [cell_at(row, label).text for row in rows]
+    keys = set(map(key, names)) - {""}
+    # R leaves out the corner cell, so that the header starts above the rows' names.
+    shift = key(cell_at(header, label).text) in keys and len(header) < max(map(len, rows))
+    columns = {cell.column - 1 + shift: cell.text for cell in filled(header)}
+    ignored = {label}
+    for j in range(len(down)):
+        cells = filled([cell_at(row, j) for row in rows])
+        is_remark = cells and not any(map(_is_value, cells))
+        is_count = j < label and all(cell.text.isdigit() for cell in cells)
+        if key(columns.get(j, "")) not in keys and (is_remark or is_count):
+            ignored.add(j)
+    kept = {j: name for j, name in columns.items() if j not in ignored}
+    return kept, list(zip(names, _cleared(rows, ignored), strict=True))
 
 
-def _is_mere_sign(cell: Cell) -> bool:
-    return cell.symbols in SIGNS or (
-        cell.is_number and bool(re.match(r"[+-]?[01]\b", cell.symbols))
-    )
+def _cleared(rows: Grid, places: Container[int]) -> Grid:
+    return [[c._replace(text="") if c.column - 1 in places else c for c in row] for row in rows]
+
+
+def _names_in(row: list[Cell], *, numbered: bool) -> set[str]:
+    """Return what could be names. Numbers can, if they are distinct and follow a corner cell."""
+    numbers = [cell.text for cell in filled(row) if _is_value(cell)]
+    counting = all(text.isdecimal() and int(text) for text in numbers) and not row[0].is_number
+    numbered = numbered and counting and len(set(numbers)) == len(numbers)
+    return {key(cell.text) for cell in filled(row) if numbered or not _is_value(cell)}
 
 
 def _partly_labelled(
@@ -185,9 +197,12 @@ def _partly_labelled(
     down = [cell_at(row, side).text for row in rows] if has_names else None
     across = [cell.text for cell in filled(table[0][first:])] if has_header else None
     if len(rows) != (width := len(across) if across else width):
-        raise ValueError(f"The matrix is not square: it has {len(rows)} rows and {width} columns.")
+        raise ValueError(
+            f"The matrix is not square: it has {len(rows)} rows and {width} columns. "
+            "If it is an edge list, head its columns from, to and sign."
+        )
     names = across or down or [f"species {number + 1}" for number in range(width)]
-    cleared = [[c._replace(text="") if c.column <= first else c for c in row] for row in rows]
+    cleared = _cleared(rows, range(first))
     return dict(enumerate(names, first)), list(zip(down or names, cleared, strict=True))
 
 

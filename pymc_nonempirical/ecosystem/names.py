@@ -11,7 +11,7 @@ import numpy as np
 def tidy(name: object) -> str:
     """Return a name without padding or invisible characters."""
     text = unicodedata.normalize("NFC", str(name))
-    return " ".join(re.sub("[\u200b-\u200d\u2060\ufeff]", "", text).split())
+    return " ".join(re.sub("[\u200b\u2060\ufeff]", "", text).split())
 
 
 def key(name: object) -> str:

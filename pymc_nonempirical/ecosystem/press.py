@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ecosystem import names
 from pymc_nonempirical.ecosystem.ensemble import ecosystem_of, for_each_member, stand_ins
+from pymc_nonempirical.ecosystem.linear import linear_root
 from pymc_nonempirical.ecosystem.structure import can_respond
 from pymc_nonempirical.model.constraint import Constraint
 
@@ -61,7 +62,7 @@ def observe_press(
 
     slopes = dynamics.slopes(model.root["equilibrium"], ecosystem.variables(model))
     push = direction * np.eye(len(reached))[pressed]
-    response = -pt.linalg.solve(slopes, push, b_ndim=1) / dynamics.scale
+    response = linear_root(slopes, pt.as_tensor(push)) / dynamics.scale
     signs = np.repeat([1, -1], [len(up), len(down)])
     name = name or f"press on {network.species[pressed]}".replace("/", " ")
     with model:

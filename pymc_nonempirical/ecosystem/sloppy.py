@@ -35,7 +35,7 @@ class Sloppiness:
     noise: float
 
     def combination(self, rank: int = 0, *, smallest: float = 0.2, most: int = 5) -> str:
-        """Write a combination as a product of at ``most`` so many powers, of ``smallest`` or more."""
+        """Write a combination as a product of its largest powers, down to ``smallest``."""
         powers = self.exponents.iloc[rank].sort_values(key=abs, ascending=False)
         kept = powers[abs(powers) >= smallest]
         terms = [name + f"^{p:.2f}" * (f"{p:.2f}" != "1.00") for name, p in kept.items()]

@@ -1,21 +1,30 @@
 """Tables of numbers by species, such as bounds on growth or abundance."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pymc_nonempirical.ecosystem.cells import Cell, Grid, cell_at, filled, read_grid, without_notes
-from pymc_nonempirical.ecosystem.names import refuse_duplicates
+from pymc_nonempirical.ecosystem.cells import (
+    Cell,
+    Grid,
+    cell_at,
+    filled,
+    is_note,
+    read_grid,
+    without_notes,
+)
+from pymc_nonempirical.ecosystem.names import key, refuse_duplicates
 
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?")
 
 
 def read_species_table(
     path: str | os.PathLike, *, sheet: str | int | None = None, encoding: str = "utf-8-sig"
 ) -> pd.DataFrame:
-    """Read a CSV or xlsx table with a species at the start of each row, and then numbers.
+    """Read a CSV or xlsx table with a row of numbers for each species.
 
     Blank cells become NaN, for which `build_model` uses its default. Without a header the
     columns are numbered from 0. ``sheet`` and ``encoding`` are as in `read_network`.
@@ -28,31 +37,48 @@ def read_species_table(
 
 
 def _table(grid: Grid) -> pd.DataFrame:
-    numeric = [i for i, row in enumerate(grid) if any(c.is_number for c in filled(row)[1:])]
-    if not numeric:
-        raise ValueError("There is no table of species followed by numbers.")
-    side = min(filled(grid[i])[0].column for i in numeric) - 1
-    is_heading = lambda row: any(c.symbols not in BLANKS for c in row[side + 1 :])
-    headers = [i for i in range(numeric[0]) if is_heading(grid[i])]
-    # Above the first number, a lone cell is a species only if no gap sets it apart as a title.
+    has_number = lambda row: any(cell.is_number for cell in row)
+    numeric = [i for i, row in enumerate(grid) if has_number(row) and len(filled(row)) > 1]
+    width = max(map(len, grid), default=0)
+    places = [j for j in range(width) if has_number([cell_at(grid[i], j) for i in numeric])]
+    texts = [j for j in range(width) if any(cell_at(grid[i], j).text for i in numeric)]
+    if texts == places:
+        raise ValueError("There is no table with a column of species' names and one of numbers.")
+
+    headers = [
+        i for i in range(numeric[0]) if any(_is_heading(cell_at(grid[i], j)) for j in places)
+    ]
+    header = grid[headers[-1]] if headers else None
     start = headers[-1] + 1 if headers else numeric[0]
+    # Above the first number, a lone cell is a species unless it is set apart as a title.
     while not headers and start and grid[start - 1][0].row + 1 == grid[start][0].row:
+        if is_note(grid[start - 1]):
+            break
         start -= 1
     rows = without_notes(grid[start:], lambda cell: cell.is_number)
-    header = grid[headers[-1]] if headers else None
-    used = [*rows, header] if header else rows
-    places = sorted({c.column - 1 for row in used for c in filled(row[side + 1 :])})
 
-    for row in rows:
-        if not cell_at(row, side).text:
-            raise ValueError(f"Row {row[0].row} has no species name. Name it, or remove it.")
-    species = [row[side].text for row in rows]
+    candidates = [j for j in texts if j not in places]
+    headed = [j for j in candidates if header and key(cell_at(header, j).text) == "species"]
+    species = [cell_at(row, (headed or candidates)[0]).text for row in rows]
+    for name, row in zip(species, rows, strict=True):
+        if key(name) in ("", "total"):
+            raise ValueError(f"Row {row[0].row} has no species' name. Name it, or remove it.")
     refuse_duplicates(species, "the table")
+    if header:
+        is_blank = lambda j: all(cell_at(row, j).symbols in BLANKS for row in rows)
+        places = sorted({*places, *filter(is_blank, (c.column - 1 for c in filled(header)))})
     columns = [cell_at(header, place).text for place in places] if header else None
-    if columns and len(set(columns) - {""}) < len(columns):
-        raise ValueError(f"Each column of numbers needs a heading of its own, but has {columns}.")
-    values = [[_number(cell_at(row, place), row[side].text) for place in places] for row in rows]
+    values = [
+        [_number(cell_at(row, place), name) for place in places]
+        for name, row in zip(species, rows, strict=True)
+    ]
     return pd.DataFrame(values, pd.Index(species, name="species"), columns)
+
+
+def _is_heading(cell: Cell) -> bool:
+    """Tell a heading from a blank or a spoilt number, such as "#DIV/0!" or "about 0.3"."""
+    spoilt = re.fullmatch(r"(\S+ )?\d*[.,]?\d+|inf|infinity", cell.symbols)
+    return cell.text[:1].isalpha() and cell.symbols not in BLANKS and not spoilt
 
 
 def _number(cell: Cell, species: str) -> float:

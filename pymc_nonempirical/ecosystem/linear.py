@@ -1,0 +1,46 @@
+"""Solving r + A x = 0 for the small, sparse matrices of food webs."""
+
+from collections.abc import Callable
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical.features import newton
+from pymc_nonempirical.features.newton import _correction, _factorise
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
+
+
+def linear_root(matrix: TensorVariable, offset: TensorVariable) -> TensorVariable:
+    """Return -A^-1 r, which is not finite for a singular matrix.
+
+    Elimination that skips zeros is faster than LAPACK here, and most proposals end at this solve.
+    """
+    return LinearRoot()(matrix, offset)
+
+
+@kernel
+def _linear_root(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    factors, root = (matrix.copy(), np.empty(len(offset), np.intp)), np.empty(len(offset))
+    _factorise(*factors)
+    # The root of a linear function is one Newton step from zero.
+    _correction(factors, offset, offset, root)
+    return root
+
+
+class LinearRoot(CompiledOp):
+    """See `linear_root`."""
+
+    __props__ = ()
+    gufunc_signature = "(n,n),(n)->(n)"
+    public_name = "The equilibrium of pne.ecosystem"
+    cost = 2
+
+    def make_node(self, matrix: TensorVariable, offset: TensorVariable) -> Apply:
+        return Apply(self, [matrix, offset], [offset.type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return shapes[1:]
+
+    def compile(self) -> tuple[Callable, str | None]:
+        return _linear_root, cache_key(newton)

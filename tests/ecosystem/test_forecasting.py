@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import pymc_nonempirical as pne
+from pymc_nonempirical import ecosystem as eco
+from tests.ecosystem import webs
+
+pytestmark = pytest.mark.filterwarnings("ignore:The solve failed")
+
+
+@pytest.fixture(scope="module")
+def few(small):
+    model, idata = small
+    idata = idata.isel(draw=slice(10), missing_dims="ignore")
+    growth, links, start = (
+        webs.flat(idata, k) for k in ("growth_rate", "interaction", "equilibrium")
+    )
+    return (
+        model,
+        idata,
+        list(zip(growth, model.ecosystem.network.matrix(links), start, strict=True)),
+    )
+
+
+def test_combined_actions_match_scipy(few):
+    model, idata, members = few
+    scenario = [
+        eco.Suppress("cat", 0.5, until=1),
+        eco.Release("bird", 2, at=[0.5, 1.5]),
+        eco.Cull("grass", 0.1, at=1),
+        eco.Eradicate("rat", at=1.5),
+        eco.Pulse(["cat", "bird"], 3, at=2),
+    ]
+    result = eco.forecast(idata, scenario, [0, 0.5, 1, 1.5, 2], model=model)
+    steps = [
+        ([0], lambda n: n + np.array([0, 0, 2, 0])),
+        ([0], lambda n: np.maximum(n - [0, 0, 0, 0.1], 0)),
+        ([], lambda n: n * [1, 0, 1, 1] + [0, 0, 2, 0]),
+        ([], lambda n: n * [3, 1, 3, 1]),
+    ]
+    for (growth, matrix, start), path in zip(
+        members, result.abundance.values.reshape(-1, 5, 4), strict=True
+    ):
+        expected = [start * [0.5, 1, 1, 1]]
+        for held, change in steps:
+            expected.append(change(webs.scipy_path(growth, matrix, expected[-1], [0.5], held)[0]))
+        np.testing.assert_allclose(path, expected, rtol=2e-3, atol=1e-5)
+    assert (result.baseline == idata.posterior["equilibrium"]).all()
+
+
+def test_a_species_that_dips_below_the_floor_stays_extinct(few):
+    model, idata, members = few
+    fine, scenario = np.linspace(0, 5, 2001), eco.Pulse("cat", 5)
+    paths = np.array([webs.scipy_path(r, a, n * [5, 1, 1, 1], fine)[:, 1] for r, a, n in members])
+    floor = 1.01 * np.sort(paths.min(axis=1))[len(paths) // 2]
+    result = eco.forecast(idata, scenario, [5], extinction_floor={"rat": floor}, model=model)
+    extinct = result.abundance.sel(species="rat").values.ravel() == 0
+    assert extinct.tolist() == (paths.min(axis=1) < floor).tolist()
+    assert (paths[extinct, -1] > floor).any()
+
+
+def test_an_introduced_species(few, seed):
+    model, idata, members = few
+    links = eco.Network("rat *-> owl\nowl -* owl")
+    fixed = {"rat -> owl": (0.3, 0.3), "owl -> rat": (0.2, 0.2), "owl -> owl": (0.5, 0.5)}
+    action = eco.Introduce("owl", 2, 1, network=links, growth_rate=(1, 1), interaction=fixed)
+    result = eco.forecast(idata, action, [0, 2], model=model)
+    for (growth, matrix, start), path in zip(
+        members, result.abundance.values.reshape(-1, 2, 5), strict=True
+    ):
+        wider = np.pad(matrix, (0, 1))
+        wider[[4, 1, 4], [1, 4, 4]] = 0.3, -0.2, -0.5
+        after = webs.scipy_path(np.append(growth, 1), wider, np.append(start, 2), [1])[0]
+        np.testing.assert_allclose(path, [np.append(start, 0), after], rtol=2e-3)
+    assert result.outcomes().loc["owl", "increase"] == 1
+    assert result.plot().axes[0].get_ylabel() == "abundance"
+
+
+def test_explosions_are_reported_and_not_dropped(few):
+    model, idata, _ = few
+    posterior = idata.posterior.to_dataset().copy(deep=True)
+    # In three members, cats breed ever faster once they are disturbed.
+    posterior["interaction"][0, :3, 0] = 1
+    with pytest.warns(pne.CalibrationWarning, match="3 of 20 members"):
+        result = eco.forecast(
+            xr.DataTree.from_dict({"posterior": posterior}), eco.Pulse("cat", 2), model=model
+        )
+    table = result.outcomes()
+    assert result.failed[0, :3].all()
+    assert result.abundance.isel(time=0).notnull().all()
+    np.testing.assert_allclose(table["failed"], 0.15)
+    np.testing.assert_allclose(table.iloc[:, :4].sum(axis=1), 1)
+    assert np.isinf(table["ratio_high"]).all()
+    assert "3 of 20" in result.plot("bird").get_suptitle()
+
+
+def test_outcomes_compare_each_member_with_itself(few):
+    model, idata, members = few
+    table = eco.forecast(idata, eco.Eradicate("cat"), 2, model=model).outcomes(1)
+    ratios = np.array([webs.scipy_path(r, a, n * [0, 1, 1, 1], [1])[0] / n for r, a, n in members])
+    np.testing.assert_allclose(table["increase"], (ratios > 1).mean(axis=0))
+    np.testing.assert_allclose(table["ratio"], np.sort(ratios, axis=0)[9], rtol=1e-3)
+    assert table["absent"].tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.slow
+def test_gompertz_follows_its_closed_form(seed):
+    model = eco.build_model([[-1]], "gompertz", interaction=(0.5, 1), abundance_scale=100)
+    idata = pne.sample(20, chains=1, model=model, random_seed=seed, progressbar=False)
+    result = eco.forecast(idata, eco.Pulse("species 1", 0.1), [1], model=model)
+    expected = 0.1 ** np.exp(webs.flat(idata, "interaction"))
+    np.testing.assert_allclose(result.ratio.values.ravel(), expected.ravel(), rtol=1e-4)
+    with pytest.raises(ValueError, match="no species can be absent"):
+        eco.forecast(idata, eco.Eradicate("species 1"), model=model)
+
+
+def test_bad_requests(few):
+    model, idata, _ = few
+    for call, message in [
+        (lambda: eco.Pulse("cat", -1), "not negative"),
+        (lambda: eco.Suppress("cat", 0.5, at=2, until=1), "after `at`"),
+        (lambda: eco.forecast(idata, eco.Eradicate("cats"), model=model), "Did you mean 'cat'"),
+        (lambda: eco.forecast(idata, (), [2, 1], model=model), "increasing"),
+        (lambda: eco.forecast(idata, (), model=eco.build_model([[-1]])), "does not belong"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(TypeError, match="model="):
+        eco.forecast(idata)
