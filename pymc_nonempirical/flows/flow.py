@@ -60,7 +60,8 @@ class Flow:
             if index and _valid_share(discrepancies) >= ENOUGH_VALID:
                 break
             weights[:] = tightened(weights, discrepancies)
-            cloud = Cloud.at(field, points) if index else self._fit_outline(field, points)
+            far = not (index and _valid_share(discrepancies))
+            cloud = self._fit_outline(field, points) if far else Cloud.at(field, points)
             cloud = self._settle(field, cloud, 2 * ROUGH_STEPS[self.method])
             points = cloud.points
         return cloud

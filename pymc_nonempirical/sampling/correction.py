@@ -39,6 +39,9 @@ def correct(
     target, flowed = dispatcher.workers.model.target, chain.state.rows
     # With this many draws to collect, the chain never finishes of its own accord.
     settings = Settings(draws=10**15, particles=4 * len(flowed), effort=0.6)
+    if target.cost >= CHEAP:
+        # Short rounds, so as not to overshoot what is needed.
+        settings = replace(settings, max_steps=6 + 2 * target.dimension)
 
     def advance(phase: int) -> None:
         chain.state = replace(chain.state, phase=phase)

@@ -32,7 +32,7 @@ from pymc_nonempirical.smc.walkers import EVALUATED, FAILED, Job, walker_seeds
 FEWEST_PARTICLES = 32
 MOST_PARTICLES = {"svgd": 100_000, "blob": 5000}
 MOST_PARAMETERS = 1000
-MAX_STEPS = {"svgd": 1000, "blob": 20}
+MAX_STEPS = {"svgd": 1000, "blob": 8}
 # The standard deviation of a surrogate's error, in log likelihood, up to which it is trusted.
 TRUSTED_ERROR = 0.3
 
@@ -71,7 +71,7 @@ def sample_flow(
         Whether to flow on a smooth fit to the likelihood (up to 20 parameters). By default, only
         if the model is noisy or has no gradient.
     max_steps : int, optional
-        By default 1,000 for SVGD, and 20 rounds of L-BFGS for the blob method.
+        By default 1,000 for SVGD, and 8 rounds of L-BFGS for the blob method.
     cores, random_seed, progressbar, model, var_names, idata_kwargs
         As for `sample`.
 

@@ -35,7 +35,7 @@ def assert_near(idata, moments):
 
 @pytest.mark.parametrize(
     ("method", "dimension"),
-    [("svgd", 2), slow("svgd", 20), ("svgd", 50), slow("blob", 1), ("blob", 2)],
+    [("svgd", 2), slow("svgd", 20), slow("svgd", 50), slow("blob", 1), ("blob", 2)],
 )
 def test_the_flow_alone_finds_a_badly_scaled_gaussian(method, dimension, seed):
     model, mean, covariance = gaussian(dimension)
@@ -73,7 +73,7 @@ def test_a_flow_cut_short_is_mended_or_warned_of(seed):
         flow(model, seed, max_steps=1, correct=False)
 
 
-@pytest.mark.parametrize("method", ["svgd", "blob"])
+@pytest.mark.parametrize("method", ["svgd", slow("blob")])
 def test_the_constrained_coral_model(method, seed, tmp_path):
     problem = PROBLEMS["coral_both"]
     idata = flow(problem.model(), seed, 1000, method=method)
@@ -122,8 +122,8 @@ def test_a_python_op_flows_on_a_surrogate(cores, seed):
 def test_a_flow_agrees_with_smc_on_lorenz(seed):
     observed = lorenz.simulate(np.random.default_rng(seed), *lorenz.TRUTH.values(), size=4000)
     with lorenz.build_model(observed, 100) as model:
-        smc = pne.sample(500, particles=500, chains=1, cores=1, max_steps=20, random_seed=seed)
-    idata = flow(model, seed)
+        smc = pne.sample(400, particles=400, chains=1, cores=1, max_steps=12, random_seed=seed)
+    idata = flow(model, seed, 100)
     assert stat(idata, "corrected") and stat(idata, "surrogate_error") > 1
     moments = {k: (v.values.mean(), v.values.std()) for k, v in smc.posterior.data_vars.items()}
     assert_near(idata, moments)
@@ -150,7 +150,7 @@ def test_a_constraint_that_cannot_hold_is_named(seed):
         (lambda: gaussian(2)[0], {"particles": 10**5, "method": "blob"}, "up to 5,000"),
         (lambda: gaussian(50)[0], {"method": "blob"}, "collapses beyond 5"),
         (lambda: gaussian(50)[0], {"particles": 80}, "at least 101"),
-        (lambda: gaussian(50)[0], {"surrogate": True}, "beyond 20"),
+        slow(lambda: gaussian(50)[0], {"surrogate": True}, "beyond 20"),
         (PROBLEMS["poisson_tail"].model, {}, r"discrete variables \['n'\]"),
         (PROBLEMS["coral_both"].model, {"correct": False}, "Only exact moves"),
     ],

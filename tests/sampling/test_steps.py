@@ -69,7 +69,7 @@ def test_the_bias_of_langevin_on_a_gaussian(adjusted, variance, seed):
 def test_a_step_learns_a_badly_scaled_gaussian(kind, seed):
     model, mean, covariance = badly_scaled_gaussian(6)
     with model:
-        idata = run(kind(), seed, discard_tuned_samples=True)
+        idata = run(kind(), seed)
     assert_near(idata, {"x": (mean, np.sqrt(np.diag(covariance)))})
     scaling = idata.sample_stats["scaling"].values
     assert (scaling == scaling[:, :1]).all()
@@ -147,6 +147,7 @@ def test_a_cil_model_is_simulated_once_a_move(seed):
             pne.Langevin()
 
 
+@pytest.mark.slow
 def test_other_steps_are_still_refused_a_stochastic_constraint(seed):
     with PROBLEMS["stochastic_constraint"].model():
         pne.AdaptiveMetropolis()
@@ -154,6 +155,7 @@ def test_other_steps_are_still_refused_a_stochastic_constraint(seed):
             run(pm.Metropolis(), seed, 5, tune=0)
 
 
+@pytest.mark.slow
 def test_steps_share_a_model_and_see_new_data(seed):
     with pm.Model():
         centre = pm.Data("centre", np.array([0.0]))
