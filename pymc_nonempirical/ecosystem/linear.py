@@ -7,7 +7,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features import newton
-from pymc_nonempirical.features.newton import _correction, _factorise
+from pymc_nonempirical.features.newton import correction, factorise
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
 
 
@@ -22,9 +22,9 @@ def linear_root(matrix: TensorVariable, offset: TensorVariable) -> TensorVariabl
 @kernel
 def _linear_root(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
     factors, root = (matrix.copy(), np.empty(len(offset), np.intp)), np.empty(len(offset))
-    _factorise(*factors)
+    factorise(*factors)
     # The root of a linear function is one Newton step from zero.
-    _correction(factors, offset, offset, root)
+    correction(factors, offset, offset, root)
     return root
 
 

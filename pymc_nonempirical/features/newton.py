@@ -50,7 +50,7 @@ def _linearise(work: Any, matrix: np.ndarray) -> None:
 
 
 @kernel
-def _factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
+def factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
     """LU in place. A singular matrix leads to inf or NaN, where LAPACK's wrapper would raise."""
     size = pivots.size
     for k in range(size):
@@ -68,7 +68,7 @@ def _factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
 
 
 @kernel
-def _correction(factors: Any, slope: np.ndarray, scale: np.ndarray, step: np.ndarray) -> float:
+def correction(factors: Any, slope: np.ndarray, scale: np.ndarray, step: np.ndarray) -> float:
     """Fill in the Newton step, and return its length relative to the scale of the state."""
     matrix, pivots = factors
     size = step.size
@@ -136,8 +136,8 @@ def find_root(
             y[i] = point[i]
             scale[i] = abs(y[i]) + unit[i]
         found = _is_root(matrix, slope, y, unit, tolerance)
-        _factorise(matrix, pivots)
-        length = _correction(factors, slope, scale, step)
+        factorise(matrix, pivots)
+        length = correction(factors, slope, scale, step)
         # A small residual can hide a long way to go if the equations are nearly dependent.
         if found and not (np.sqrt(tolerance) < length < np.inf):
             for i in range(size):
@@ -148,7 +148,7 @@ def find_root(
             for i in range(size):
                 point[i] = y[i] + damping * step[i]
             _evaluate(work)
-            if length < 1e-6 or _correction(factors, slope, scale, next_step) < length:
+            if length < 1e-6 or correction(factors, slope, scale, next_step) < length:
                 break
             damping /= 2
         if damping < _MIN_DAMPING:

@@ -82,13 +82,15 @@ def panels(count: int, size: tuple[float, float] = (3.2, 2.4)) -> tuple[Figure, 
         )
     columns = count if count <= 3 else ceil(count**0.5)
     rows = ceil(count / columns)
-    shape = (columns * size[0], rows * size[1] + 0.4) if count > 1 else (6.4, 4.2)
+    shape = (columns * size[0], rows * size[1] + 0.5) if count > 1 else (6.4, 4.2)
     figure, grid = plt.subplots(rows, columns, figsize=shape, squeeze=False)
     # The constrained layout takes many seconds for a hundred panels.
     if count <= 30:
         figure.set_layout_engine("constrained")
     else:
-        figure.subplots_adjust(0.03, 0.05, 0.99, 0.97, wspace=0.3, hspace=0.85)
+        figure.subplots_adjust(
+            0.03, 0.9 / shape[1], 0.99, 1 - 0.7 / shape[1], wspace=0.3, hspace=0.85
+        )
     for ax in grid.flat:
         ax.spines[["top", "right"]].set_visible(False)
     for ax in grid.flat[count:]:
@@ -104,7 +106,10 @@ def add_legend(owner: Figure | Axes, handles: Mapping[str, Any]) -> None:
     options: dict[str, Any] = {"frameon": False}
     if isinstance(owner, Figure):
         fit = owner.get_figwidth() / (0.8 + 0.085 * max(min(len(label), 40) for label in named))
-        options |= {"loc": "outside lower center", "ncols": max(1, min(len(named), int(fit)))}
+        columns = max(1, min(len(named), int(fit)))
+        options |= {"loc": "outside lower center", "ncols": columns}
+        lines = sum(1 + label.count("\n") for label in named)
+        owner.set_figheight(owner.get_figheight() + 0.22 * ceil(lines / columns))
     # Labels are set afterwards, as matplotlib would drop one that starts with an underscore.
     legend = owner.legend(list(named.values()), ["."] * len(named), **options)
     for text, label in zip(legend.get_texts(), named, strict=True):
