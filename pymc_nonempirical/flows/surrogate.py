@@ -34,7 +34,7 @@ class Surrogate:
         drop = np.where(drop > 1, 1 + np.log(np.maximum(drop, 1)), drop)
         white = self.frame.whiten(points)
         outside = np.maximum(np.linalg.norm(white, axis=1) / self.reach, 1)
-        weights = 1 / (1 + 4 * drop**2) / outside**4
+        weights = 1 / (1 + drop) / outside**4
         self.weights = _ridge(self._features(white) * weights[:, None], -depth * drop * weights)
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -104,7 +104,7 @@ def compare(title, samplers, transform):
         row["means"] = np.abs((points.mean(axis=0) - mean) / sd).max()
         row["sds"] = np.abs(points.std(axis=0) / sd - 1).max()
         shown = ("evaluations", "gradients", "surrogate_error", "shift", "corrected")
-        rows.append(row | {key: float(stats[key].sum()) for key in shown if key in stats})
+        rows.append(row | {key: stats[key].values.sum() for key in shown if key in stats})
     report(f"{title}: the largest differences from SMC, in standard deviations", rows)
 
 
