@@ -56,7 +56,7 @@ def preset():
 
 
 def reef():
-    return [ensemble("Great Barrier Reef", published("great_barrier_reef"), 100_000)]
+    return [ensemble("Great Barrier Reef", published("great_barrier_reef"), 40_000)]
 
 
 @numba.njit(nogil=True)
