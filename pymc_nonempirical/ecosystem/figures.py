@@ -12,7 +12,6 @@ from pymc_nonempirical.plots import canvas
 # isort: split
 # After `plots`, which names the extra to install if matplotlib is missing.
 import matplotlib.pyplot as plt
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
@@ -20,7 +19,7 @@ from matplotlib.patches import FancyArrowPatch
 COLOURS = {1: canvas.PALETTE[0], -1: canvas.PALETTE[1], 0: canvas.PRIOR_COLOUR}
 
 
-def draw_network(network: Network, ax: Axes | None) -> Figure:
+def draw_network(network: Network, ax: Any) -> Figure:
     """See `Network.plot`."""
     size = len(network.species)
     if ax is None:
@@ -36,10 +35,18 @@ def draw_network(network: Network, ax: Axes | None) -> Figure:
             ring = Line2D([], [], marker="o", ls="", mfc=COLOURS[sign], mec="black")
             handles[f"{VERBS[sign]} itself"] = ring
             continue
-        style = {"color": COLOURS[sign], "linestyle": ":" if uncertain else "-"}
-        shape = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.08", "mutation_scale": 12}
-        ends = points[source], points[affected]
-        ax.add_patch(FancyArrowPatch(*ends, shrinkA=9, shrinkB=9, alpha=0.8, **shape, **style))
+        style: dict[str, Any] = {"color": COLOURS[sign], "linestyle": ":" if uncertain else "-"}
+        shape: dict[str, Any] = {
+            "arrowstyle": "-|>",
+            "connectionstyle": "arc3,rad=0.08",
+            "mutation_scale": 12,
+        }
+
+        ax.add_patch(
+            FancyArrowPatch(
+                points[source], points[affected], shrinkA=9, shrinkB=9, alpha=0.8, **shape, **style
+            )
+        )
         handles[VERBS[sign] + " (uncertain)" * int(uncertain)] = Line2D([], [], **style)
     ax.scatter(*points.T, s=130, c=faces, edgecolors="black", zorder=3)
     for name, (x, y) in zip(network.species, points, strict=True):

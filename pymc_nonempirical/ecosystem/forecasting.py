@@ -103,7 +103,7 @@ def forecast(
         baseline = runs.under([]) if actions else abundance
 
     posterior = group_of(idata, "posterior")
-    coords = {dim: posterior[dim].values for dim in SAMPLE_DIMS}
+    coords: dict[str, Any] = {dim: posterior[dim].values for dim in SAMPLE_DIMS}
     coords |= {"time": times, "species": list(species)}
     shape = [len(labels) for labels in coords.values()]
     result = Forecast(*(xr.DataArray(a.reshape(shape), coords) for a in (abundance, baseline)))

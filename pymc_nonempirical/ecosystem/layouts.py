@@ -122,7 +122,8 @@ def _value(cell: Cell, where: str) -> float:
 def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
     if "sign" not in columns:
         raise ValueError("The edge list has no column of signs. Head that column 'sign'.")
-    links, named = [], []
+    links: list[Link] = []
+    named: list[str] = []
     for row in without_notes(rows, _is_value):
         cells = {role: cell_at(row, columns.get(role, len(row))) for role in HEADINGS}
         for role in ("source", "affected", "sign"):

@@ -84,8 +84,9 @@ def build_model(
     chosen = priors.priors_of(equations, growth_rate, interaction, parameters or {})
     if equilibrium and equations.function is None:
         structure.check_can_be_stable(network)
-        if isinstance(equations, LotkaVolterra) and isinstance(chosen["growth_rate"], Bounds):
-            structure.check_can_be_feasible(network, chosen["growth_rate"].lower)
+        growth = chosen["growth_rate"]
+        if isinstance(equations, LotkaVolterra) and isinstance(growth, Bounds):
+            structure.check_can_be_feasible(network, growth.lower)
 
     # Never a part of the model that the caller may be inside.
     with pm.Model(coords={"species": species, "link": network.labels}, model=None) as model:

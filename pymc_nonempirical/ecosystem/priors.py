@@ -31,7 +31,7 @@ class Bounds(NamedTuple):
 
 
 #: Bounds, or an unnamed PyMC distribution.
-Prior = Bounds | TensorVariable
+type Prior = Bounds | TensorVariable
 
 
 def priors_of(
@@ -57,7 +57,7 @@ def priors_of(
 def abundance_bounds(given: Any, species: Sequence[str], label: str) -> Bounds:
     """Read a range of abundances; a blank side is open."""
     bounds = species_bounds(given, species, (0.0, np.inf), label)
-    for k in np.flatnonzero((bounds.lower < 0) | ~bounds.is_free):
+    for k in np.flatnonzero((bounds.lower < 0) | ~bounds.is_free).tolist():
         raise ValueError(f"`{label}` must give {species[k]!r} a range, and no negative bound.")
     return bounds
 
@@ -75,7 +75,7 @@ def scale_of(given: Any, species: Sequence[str], known: Bounds | None) -> np.nda
     if isinstance(given, str) and given == "midpoint":
         given = np.mean(known, axis=0) if known else np.inf
     scale = per_species(given, species, 1.0, "abundance_scale")
-    for k in np.flatnonzero(~((scale > 0) & np.isfinite(scale))):
+    for k in np.flatnonzero(~((scale > 0) & np.isfinite(scale))).tolist():
         raise ValueError(
             f"`abundance_scale` must be positive and finite, but is {scale[k]:g} for "
             f"{species[k]!r}. A midpoint needs an upper bound on its abundance."
@@ -105,9 +105,7 @@ def per_species(given: Any, species: Sequence[str], default: Any, label: str) ->
     return np.where(np.isnan(values), default, values)
 
 
-def species_bounds(
-    given: Any, species: Sequence[str], default: tuple[float, float], label: str
-) -> Bounds:
+def species_bounds(given: Any, species: Sequence[str], default: tuple, label: str) -> Bounds:
     """Read ``(lower, upper)``, a dict of such pairs, or a DataFrame of two columns."""
     if isinstance(given, pd.DataFrame) and given.shape[1] == 2:
         given = given.iloc[:, 0], given.iloc[:, 1]
@@ -122,9 +120,7 @@ def species_bounds(
     return _ordered(Bounds(*sides), species, label)
 
 
-def species_prior(
-    given: Any, species: Sequence[str], default: tuple[float, float], label: str
-) -> Prior:
+def species_prior(given: Any, species: Sequence[str], default: tuple, label: str) -> Prior:
     """As `species_bounds`, but finite, and a distribution will do."""
     if isinstance(given, TensorVariable):
         return _resized(given, len(species), label)
@@ -149,7 +145,7 @@ def link_prior(given: Any, network: Network, unit: np.ndarray) -> Prior:
     small, large = _finite(
         _ordered(Bounds(*magnitudes.T), labels, "interaction"), labels, "interaction"
     )
-    for k in np.flatnonzero((small < 0) | ((sign == 0) & (small > 0)) | (large == 0)):
+    for k in np.flatnonzero((small < 0) | ((sign == 0) & (small > 0)) | (large == 0)).tolist():
         raise ValueError(
             f"`interaction` bounds the size of {labels[k]!r}, whose sign comes from the network. "
             "Give a positive upper bound, and a lower bound of 0 or, for a known sign, above."
@@ -181,7 +177,7 @@ def declare(name: str, prior: Prior, dim: str) -> tuple[TensorVariable, str]:
 def draw(prior: Prior, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return an array (count, element) of draws."""
     if isinstance(prior, Bounds):
-        return rng.uniform(*prior, (count, len(prior.lower)))
+        return rng.uniform(prior.lower, prior.upper, (count, len(prior.lower)))
     return pm.draw(change_dist_size(prior, count, expand=True), random_seed=rng)
 
 
@@ -213,7 +209,7 @@ def _resized(distribution: TensorVariable, size: int, label: str) -> TensorVaria
 
 
 def _ordered(bounds: Bounds, elements: Sequence[str], label: str) -> Bounds:
-    for k in np.flatnonzero(bounds.lower > bounds.upper):
+    for k in np.flatnonzero(bounds.lower > bounds.upper).tolist():
         raise ValueError(
             f"`{label}` has a lower bound of {bounds.lower[k]:g} for {elements[k]!r}, above its "
             f"upper bound of {bounds.upper[k]:g}. Swap or correct them."
@@ -222,6 +218,6 @@ def _ordered(bounds: Bounds, elements: Sequence[str], label: str) -> Bounds:
 
 
 def _finite(bounds: Bounds, elements: Sequence[str], label: str) -> Bounds:
-    for k in np.flatnonzero(~np.isfinite(bounds).all(axis=0)):
+    for k in np.flatnonzero(~np.isfinite(bounds).all(axis=0)).tolist():
         raise ValueError(f"`{label}` is a uniform prior, so {elements[k]!r} needs finite bounds.")
     return bounds
