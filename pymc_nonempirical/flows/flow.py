@@ -11,7 +11,7 @@ from pymc_nonempirical.errors import CalibrationError
 from pymc_nonempirical.flows.affine import affine_steps
 from pymc_nonempirical.flows.blob import blob_steps
 from pymc_nonempirical.flows.cloud import Cloud, Field
-from pymc_nonempirical.flows.surrogate import Surrogate
+from pymc_nonempirical.flows.surrogate import TRUSTED_ERROR, Surrogate
 from pymc_nonempirical.flows.svgd import svgd_steps
 from pymc_nonempirical.smc.schedule import raise_temperature
 from pymc_nonempirical.smc.target import Level
@@ -95,7 +95,8 @@ class Flow:
                 weights = tightened(weights, discrepancies, growth=1)
             where, *found = map(np.concatenate, zip(*seen, strict=True))
             surrogate = Surrogate(where, guide(*found), points)
-            last = refits >= (REFITS if valid else PENALTY_ROUNDS)
+            good = valid and self.surrogate_error < TRUSTED_ERROR
+            last = refits >= (REFITS if good else 2 * REFITS)
             steps = self.max_steps if last else ROUGH_STEPS[self.method]
             cloud = self._settle(field, Cloud.at(field, points), steps)
             points = cloud.points

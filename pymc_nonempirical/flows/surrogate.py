@@ -8,6 +8,9 @@ from pymc_nonempirical.flows.cloud import Frame, squared_distances
 
 MOST_DIMENSIONS = 20
 LANDMARKS = 120
+MOST_FITS = 4
+# The standard deviation of its error, in log likelihood, up to which a surrogate is trusted.
+TRUSTED_ERROR = 0.3
 
 
 class Surrogate:
@@ -31,11 +34,18 @@ class Surrogate:
         # Far below the best value, only "much worse" matters.
         depth = 10 + 2 * dimension
         drop = np.nan_to_num((np.nanmax(values) - values) / depth, nan=3, posinf=3)
-        drop = np.where(drop > 1, 1 + np.log(np.maximum(drop, 1)), drop)
+        drop = np.minimum(drop, 5) + np.log(np.maximum(drop / 5, 1))
         white = self.frame.whiten(points)
         outside = np.maximum(np.linalg.norm(white, axis=1) / self.reach, 1)
-        weights = 1 / (1 + drop) / outside**4
-        self.weights = _ridge(self._features(white) * weights[:, None], -depth * drop * weights)
+        features, counted = self._features(white), drop <= 1
+        for _ in range(MOST_FITS):
+            # A much worse point counts only if the fit would otherwise take it for a good one.
+            weights = np.where(counted, 1, 0.01) / (1 + drop) / outside**4
+            self.weights = _ridge(features * weights[:, None], -depth * drop * weights)
+            mistaken = ~counted & (features @ self.weights > -0.8 * depth)
+            if not mistaken.any():
+                break
+            counted |= mistaken
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the value, up to a constant, and its gradient."""

@@ -33,8 +33,6 @@ FEWEST_PARTICLES = 32
 MOST_PARTICLES = {"svgd": 100_000, "blob": 5000}
 MOST_PARAMETERS = 1000
 MAX_STEPS = {"svgd": 1000, "blob": 8}
-# The standard deviation of a surrogate's error, in log likelihood, up to which it is trusted.
-TRUSTED_ERROR = 0.3
 
 
 def sample_flow(
@@ -179,7 +177,7 @@ class _Run:
         certain = bool(
             correct or impossible or self.model.constraint_names or self.target.constraints
         )
-        certain |= self.flow.surrogate_error > TRUSTED_ERROR
+        certain |= self.flow.surrogate_error > surrogate.TRUSTED_ERROR
         found = correction.correct(self.chain, self.dispatcher, not certain, self.flow.watch)
         for name in ("evaluations", "failures"):
             self.stats[name] += self.chain.state.total(name)
@@ -205,7 +203,7 @@ class _Run:
         return table
 
     def _doubt(self) -> str | None:
-        if (error := self.flow.surrogate_error) > TRUSTED_ERROR:
+        if (error := self.flow.surrogate_error) > surrogate.TRUSTED_ERROR:
             return f"The surrogate misses the log likelihood by {error:.2g}, noise included."
         if not self.flow.converged:
             return f"The flow was still moving after `max_steps`={self.flow.max_steps}."
