@@ -98,13 +98,15 @@ class Flow:
             good = valid and self.surrogate_error < TRUSTED_ERROR
             last = refits >= (REFITS if good else 2 * REFITS)
             steps = self.max_steps if last else ROUGH_STEPS[self.method]
-            cloud = self._settle(field, Cloud.at(field, points), steps)
-            points = cloud.points
-            fit, discrepancies = evaluate(points)
-            seen.append((points, fit, discrepancies))
-            self.surrogate_error = surrogate.error(points, guide(fit, discrepancies))
+            trial = self._settle(field, Cloud.at(field, points), steps).points
+            seen.append((trial, *evaluate(trial)))
+            error = surrogate.error(trial, guide(*seen[-1][1:]))
+            # A leap in the error means a false peak: learn from those points, but stay behind.
+            leapt = error > 1 and error > 3 * self.surrogate_error
+            if not leapt or not refits:
+                (points, fit, discrepancies), self.surrogate_error = seen[-1], error
             if last:
-                return cloud
+                return Cloud.at(field, points)
         raise CalibrationError(
             f"No surrogate could follow the likelihood beyond temperature {self.temperature:.3g}: "
             "it is too rough or too noisy, or fails too often. Use `pne.sample`."
