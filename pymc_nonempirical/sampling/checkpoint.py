@@ -37,7 +37,7 @@ class Checkpoint:
         self.path = Path(path).expanduser()
         self.identity = json.loads(json.dumps(identity, default=lambda number: number.item()))
         self.behaviour = behaviour
-        self._next_write = 0.0
+        self._next_write = self._write_seconds = 0.0
         self._written: Any = None
 
     def resume(self, fresh: list[Chain], seeded: bool) -> list[Chain]:
@@ -91,7 +91,9 @@ class Checkpoint:
                 "earlier one is intact. Free some space, or choose a path in a writable folder."
             ) from error
         now = time.monotonic()
-        self._next_write = now + max(LEAST_INTERVAL, THRIFT * (now - started))
+        # One stall of the disk must not put off the next write for hours.
+        self._write_seconds = min(now - started, 3 * self._write_seconds + 0.1)
+        self._next_write = now + max(LEAST_INTERVAL, THRIFT * self._write_seconds)
 
     def _read(self, fresh: list[Chain], seeded: bool) -> list[Chain]:
         try:
