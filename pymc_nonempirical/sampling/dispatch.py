@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nonempirical.errors import UnfinishedError
-from pymc_nonempirical.sampling.workers import Threads
+from pymc_nonempirical.sampling.workers import Missed, Threads
 from pymc_nonempirical.smc.walkers import EVALUATED, Job, Outcome
 
 UNLIMITED = 2**62
@@ -74,12 +74,12 @@ class Dispatcher:
         each = job.records * job.steps * (8 if job.kind == "reject" else 1)
         budget = Budget() if job.kind == "record" else self.budget
 
-        def submit(task: Task, with_model: bool) -> None:
+        def submit(task: Task, missed: Missed | None = None) -> None:
             allowance = (
                 task.reserved + (job.kind != "reject") if budget.max_evaluations else UNLIMITED
             )
             part = job.part(task.start, task.stop)
-            future = self.workers.submit(part, allowance, budget.seconds_left, with_model)
+            future = self.workers.submit(part, allowance, budget.seconds_left, missed)
             running[future] = task
             future.add_done_callback(finished.put)
 
@@ -94,14 +94,14 @@ class Dispatcher:
                     if not count:
                         break
                     waiting[start : start + count] = False
-                    submit(Task(start, start + count, count * each), with_model=False)
+                    submit(Task(start, start + count, count * each))
                 try:
                     future = finished.get(timeout=POLL_SECONDS)
                 except Empty:
                     continue
                 task = running.pop(future)
-                if future.result() is None:
-                    submit(task, with_model=True)
+                if isinstance(future.result(), Missed):
+                    submit(task, future.result())
                     continue
                 part, seconds = future.result()
                 budget.settle(task.reserved, part.count(EVALUATED))

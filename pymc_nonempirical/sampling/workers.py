@@ -1,6 +1,8 @@
 """Where tasks run: on threads for a compiled model, on processes or an executor for any other."""
 
 import multiprocessing
+import os
+import platform
 import signal
 import threading
 import time
@@ -9,6 +11,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from math import inf
 from typing import NamedTuple
 
 import cloudpickle
@@ -31,6 +35,14 @@ class Finished(NamedTuple):
     seconds: float
 
 
+class Missed(NamedTuple):
+    """A task came to a worker that lacks the model."""
+
+    worker: tuple[str, int]
+    #: When the task was sent, by the sender's clock.
+    sent: float
+
+
 class Threads:
     """Tasks on threads of this process."""
 
@@ -41,8 +53,10 @@ class Threads:
         self.model, self.executor, self.slots = model, executor, slots
         self.stop = np.zeros(1, bool)
 
-    def submit(self, job: Job, allowance: int, seconds_left: float, with_model: bool) -> Future:
-        """Start a task. Its result is `Finished`, or None if the worker lacks the model."""
+    def submit(
+        self, job: Job, allowance: int, seconds_left: float, missed: Missed | None
+    ) -> Future:
+        """Start a task. Its result is `Finished`, or else `Missed`, to be sent again with that."""
         return self.executor.submit(self._run, job, allowance)
 
     def _run(self, job: Job, allowance: int) -> Finished:
@@ -58,23 +72,35 @@ class Remote(Threads):
     def __init__(self, model: CompiledModel, executor: Executor, slots: int) -> None:
         super().__init__(model, executor, slots)
         self.token, self.payload = uuid.uuid4().hex, cloudpickle.dumps(model)
+        # When the copy that each worker last asked for arrived.
+        self._offered: dict[tuple[str, int], float] = {}
+        self._offering = threading.Lock()
 
-    def submit(self, job: Job, allowance: int, seconds_left: float, with_model: bool) -> Future:
-        payload = self.payload if with_model else None
+    def submit(
+        self, job: Job, allowance: int, seconds_left: float, missed: Missed | None
+    ) -> Future:
         # Dask takes calls with equal arguments for one call, so each carries a number of its own.
         task = cloudpickle.dumps((job, allowance, seconds_left, uuid.uuid4().int))
-        return self.executor.submit(_run_remotely, self.token, task, payload)
+        send = partial(self.executor.submit, _run_remotely, self.token, time.monotonic(), task)
+        with self._offering:
+            # A cold worker misses a whole wave of tasks, and one copy of the model answers them.
+            if missed is None or missed.sent < self._offered.get(missed.worker, -inf):
+                return send(None)
+            self._offered[missed.worker] = inf
+        future = send(self.payload)
+        future.add_done_callback(lambda _: self._offered.update({missed.worker: time.monotonic()}))
+        return future
 
 
 _models: dict[str, CompiledModel] = {}
 _loading = threading.Lock()
 
 
-def _run_remotely(token: str, task: bytes, payload: bytes | None) -> Finished | None:
+def _run_remotely(token: str, sent: float, task: bytes, payload: bytes | None) -> Finished | Missed:
     with _loading:
         if token not in _models:
             if payload is None:
-                return None
+                return Missed((platform.node(), os.getpid()), sent)
             _remember(token, cloudpickle.loads(payload))
         model = _models[token]
     job, allowance, seconds_left, _ = cloudpickle.loads(task)

@@ -59,13 +59,13 @@ def test_a_worker_may_be_killed_midway(client, seed, tmp_path):
 
 def test_the_model_is_sent_only_when_a_worker_asks(seed):
     class Counting(ThreadPoolExecutor):
-        def submit(self, function, token, task, payload):
-            payloads.append(payload is not None)
-            return super().submit(function, token, task, payload)
+        def submit(self, function, *arguments):
+            payloads.append(arguments[-1] is not None)
+            return super().submit(function, *arguments)
 
     payloads = []
     with Counting(3) as executor:
         pne.sample(
             model=python_model(), executor=executor, random_seed=seed, **SMALL | {"chains": 3}
         )
-    assert 1 <= sum(payloads) <= 3 < len(payloads)
+    assert sum(payloads) == 1 < len(payloads)
