@@ -32,7 +32,7 @@ def solve(
     max_step: float = np.inf,
     max_steps: int = 20_000,
 ) -> TensorVariable:
-    """Solve dy/dt = rhs(t, y, *args), whether or not it is stiff.
+    """Solve ``dy/dt = rhs(t, y, *args)``, whether or not it is stiff.
 
     Parameters
     ----------

@@ -88,7 +88,7 @@ class Dispatcher:
                 budget.check_time()
                 if self.workers.stop[0]:
                     raise UnfinishedError("Stopped.")
-                while len(running) < 2 * self.workers.slots and waiting.any():
+                while len(running) < self._room() and waiting.any():
                     start = int(waiting.argmax())
                     count = budget.reserve(each, self._task_size(job, waiting, start))
                     if not count:
@@ -103,7 +103,8 @@ class Dispatcher:
                 if isinstance(future.result(), Missed):
                     submit(task, future.result())
                     continue
-                part, seconds = future.result()
+                part, seconds, runner = future.result()
+                self.workers.runners.add(runner)
                 budget.settle(task.reserved, part.count(EVALUATED))
                 if not part.done.all():
                     waiting[task.start : task.stop], each = True, 2 * each
@@ -120,6 +121,14 @@ class Dispatcher:
                 future.cancel()
         return outcome
 
+    def _room(self) -> int:
+        """Return how many of a job's tasks may be under way: two for each worker met, if any."""
+        return 2 * (
+            max(len(self.workers.runners), 2)
+            if self.workers.runners - {None}
+            else self.workers.slots
+        )
+
     def _task_size(self, job: Job, waiting: np.ndarray, start: int) -> int:
         """Return how many walkers to send together. This affects the speed and never the result."""
         model = self.workers.model
@@ -127,11 +136,7 @@ class Dispatcher:
         if job.kind != "record":
             guess = min(self._seconds_per_step.get(kind, guess) for kind in ("draw", "walk"))
         per_walker = self._seconds_per_step.get(job.kind, guess) * job.records * job.steps
-        shortest, longest = (
-            seconds / max(per_walker, 1e-9) for seconds in self.workers.task_seconds
-        )
-        fair_share = (job.walkers - start) / (2 * self.workers.slots)
-        size = max(1, int(min(max(fair_share, shortest), longest)))
+        size = self.workers.task_size(job.walkers, job.walkers - start, max(per_walker, 1e-9))
         group_end = (start // job.group_size + 1) * job.group_size
-        run = waiting[start : min(start + size, group_end)]
+        run = waiting[start : min(start + max(1, int(size)), group_end)]
         return len(run) if run.all() else int(run.argmin())

@@ -7,12 +7,12 @@ import signal
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 import cloudpickle
@@ -23,8 +23,9 @@ from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
 from pymc_nonempirical.smc.walkers import Job, Outcome
 
-# An executor does not say how many workers it has, so jobs are cut finely enough for this many.
-ASSUMED_WORKERS = 128
+# An executor does not say how many workers it has, so a run opens with enough small tasks to
+# meet twice this many.
+ASSUMED_WORKERS = 64
 MODELS_KEPT_BY_A_WORKER = 4
 
 
@@ -33,6 +34,8 @@ class Finished(NamedTuple):
 
     outcome: Outcome
     seconds: float
+    #: Identifies the thread that ran it, if that is elsewhere.
+    runner: Hashable = None
 
 
 class Missed(NamedTuple):
@@ -46,18 +49,20 @@ class Missed(NamedTuple):
 class Threads:
     """Tasks on threads of this process."""
 
-    #: The range of durations to aim for: above the overhead of a task, and short enough to stop.
-    task_seconds = (0.004, 0.05)
-
     def __init__(self, model: CompiledModel, executor: Executor, slots: int) -> None:
         self.model, self.executor, self.slots = model, executor, slots
         self.stop = np.zeros(1, bool)
+        self.runners: set[Hashable] = set()
 
     def submit(
         self, job: Job, allowance: int, seconds_left: float, missed: Missed | None
     ) -> Future:
         """Start a task. Its result is `Finished`, or else `Missed`, to be sent again with that."""
         return self.executor.submit(self._run, job, allowance)
+
+    def task_size(self, walkers: int, left: int, seconds_each: float) -> float:
+        """Return how many walkers to send together: fewer towards the end, for 4 to 50 ms."""
+        return min(max(left / (2 * self.slots), 0.004 / seconds_each), 0.05 / seconds_each)
 
     def _run(self, job: Job, allowance: int) -> Finished:
         started = time.perf_counter()
@@ -66,8 +71,6 @@ class Threads:
 
 class Remote(Threads):
     """Tasks on any executor. A worker that has not yet seen the model asks for it."""
-
-    task_seconds = (0.03, 0.3)
 
     def __init__(self, model: CompiledModel, executor: Executor, slots: int) -> None:
         super().__init__(model, executor, slots)
@@ -91,22 +94,31 @@ class Remote(Threads):
         future.add_done_callback(lambda _: self._offered.update({missed.worker: time.monotonic()}))
         return future
 
+    def task_size(self, walkers: int, left: int, seconds_each: float) -> float:
+        """Tasks are dear, so give each worker seen so far an equal few, of 0.03 to 2 s each."""
+        if seconds_each == inf:
+            return 1
+        share = walkers / (len(self.runners) or self.slots)
+        return max(ceil(share / ceil(share * seconds_each / 2)), 0.03 / seconds_each)
+
 
 _models: dict[str, CompiledModel] = {}
 _loading = threading.Lock()
 
 
 def _run_remotely(token: str, sent: float, task: bytes, payload: bytes | None) -> Finished | Missed:
+    worker = (platform.node(), os.getpid())
     with _loading:
         if token not in _models:
             if payload is None:
-                return Missed((platform.node(), os.getpid()), sent)
+                return Missed(worker, sent)
             _remember(token, cloudpickle.loads(payload))
         model = _models[token]
     job, allowance, seconds_left, _ = cloudpickle.loads(task)
     started = time.perf_counter()
     late = lambda: time.perf_counter() - started > seconds_left
-    return Finished(model.run(job, None, allowance, late), time.perf_counter() - started)
+    outcome = model.run(job, None, allowance, late)
+    return Finished(outcome, time.perf_counter() - started, (worker, threading.get_ident()))
 
 
 def _remember(token: str, model: CompiledModel) -> None:

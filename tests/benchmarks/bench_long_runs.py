@@ -49,6 +49,7 @@ def sleepy(x):
 
 
 def dask():
+    rows = []
     options = {
         "n_workers": 2,
         "threads_per_worker": 16,
@@ -58,20 +59,22 @@ def dask():
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         executor = client.get_executor()
         ours(python_model(), 10, 0, chains=1, executor=executor)
-        run = timed(ours, python_model(sleepy), 1000, 1, chains=1, executor=executor)
-        evaluations = run.result["sample_stats"]["evaluations"].item()
+        for particles in (1000, 4000):
+            sizes = {"chains": 1, "particles": particles}
+            run = timed(ours, python_model(sleepy), 2 * particles, 1, executor=executor, **sizes)
+            evaluations = run.result["sample_stats"]["evaluations"].item()
+            ideal = evaluations * SLEEP / 32
+            rows.append(
+                {
+                    "particles": particles,
+                    "evaluations": evaluations,
+                    "seconds": run.seconds,
+                    "% of ideal": 100 * ideal / run.seconds,
+                }
+            )
         empty = timed(lambda: [f.result() for f in [executor.submit(abs, i) for i in range(1000)]])
-    ideal = evaluations * SLEEP / 32
-    row = {
-        "evaluations": evaluations,
-        "seconds": run.seconds,
-        "ideal": ideal,
-        "% of ideal": 100 * ideal / run.seconds,
-    }
-    report(
-        "One chain, a 20 ms simulator, 32 Dask threads",
-        [row | {"ms per empty task": empty.seconds}],
-    )
+    rows.append({"ms per empty task": empty.seconds})
+    report("One chain, a 20 ms simulator, 32 Dask threads", rows)
 
 
 def python_ops():
