@@ -11,7 +11,6 @@ from collections.abc import Hashable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from math import ceil, inf
 from typing import NamedTuple
 
@@ -84,7 +83,8 @@ class Remote(Threads):
     ) -> Future:
         # Dask takes calls with equal arguments for one call, so each carries a number of its own.
         task = cloudpickle.dumps((job, allowance, seconds_left, uuid.uuid4().int))
-        send = partial(self.executor.submit, _run_remotely, self.token, time.monotonic(), task)
+        sent = time.monotonic()
+        send = lambda payload: self.executor.submit(_run_remotely, self.token, sent, task, payload)
         with self._offering:
             # A cold worker misses a whole wave of tasks, and one copy of the model answers them.
             if missed is None or missed.sent < self._offered.get(missed.worker, -inf):

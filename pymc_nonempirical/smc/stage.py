@@ -123,10 +123,18 @@ def _anneal(
     """Go to the next level if the particles are fit to, then resample and move them."""
     size = _whole_islands(settings.population(target))
     level = _next_level(target, settings, state) if state.settled else state.level
-    log_weights = schedule.log_weights(target, state.rows, state.level, level).reshape(2, -1)
-    survivors = min(effective_size(relative_weights(island)) for island in log_weights)
+    log_weights, sizes = _reweigh(target, state, level)
+    enough = size / 2 * settings.share_kept / 4
+    if sizes.min() < enough <= sizes.max() / 2 and state.settled:
+        # One island has fallen behind, so it sets the pace.
+        behind = np.split(state.particles, 2)[sizes.argmin()]
+        gentler = _next_level(target, settings, replace(state, particles=behind))
+        if _reweigh(target, state, gentler)[1].min() >= enough:
+            level = gentler
+            log_weights, sizes = _reweigh(target, state, level)
+    survivors = sizes.min()
 
-    if survivors < size / 2 * settings.share_kept / 4 and state.settled:
+    if survivors < enough and state.settled:
         # A plateau forces a steep step: look harder at this level first.
         steps = state.memory if state.tally.size else 1
         affordable = min(3e6 / (target.cost * steps), 4e6 / target.width)
@@ -163,6 +171,12 @@ def _anneal(
         + evidence.added_variance(influence, state.parents, state.influence),
         settled=mixing.end_to_end < UNSETTLED ** min(settings.effort, 1) or changes["capped"],
     )
+
+
+def _reweigh(target: Target, state: State, level: Level) -> tuple[np.ndarray, np.ndarray]:
+    """Return each island's log weights at a level, and its effective size."""
+    log_weights = schedule.log_weights(target, state.rows, state.level, level).reshape(2, -1)
+    return log_weights, np.array([effective_size(relative_weights(w)) for w in log_weights])
 
 
 def _next_level(target: Target, settings: Settings, state: State) -> Level:
