@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+SAMPLE_DIMS = ("chain", "draw")
 HOW_TO_OBTAIN = {
     "posterior": "Pass the result of `pne.sample`.",
     "sample_stats": "Pass the result of `pne.sample` or `pm.sample_smc(kernel=pne.SMCFeatures)`.",

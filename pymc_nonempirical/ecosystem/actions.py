@@ -86,24 +86,21 @@ class Eradicate(Action):
 
 
 @dataclass(frozen=True)
-class Release(Action):
-    """Add ``number`` individuals at each time ``at``."""
-
+class _ByNumber(Action):
     species: str | Sequence[str]
     number: float
     at: Times = 0.0
+
+
+class Release(_ByNumber):
+    """Add ``number`` individuals at each time ``at``."""
 
     def apply(self, abundance: np.ndarray) -> np.ndarray:
         return abundance + self.number
 
 
-@dataclass(frozen=True)
-class Cull(Action):
+class Cull(_ByNumber):
     """Remove ``number`` individuals, or as many as there are, at each time ``at``."""
-
-    species: str | Sequence[str]
-    number: float
-    at: Times = 0.0
 
     def apply(self, abundance: np.ndarray) -> np.ndarray:
         return np.maximum(abundance - self.number, 0)

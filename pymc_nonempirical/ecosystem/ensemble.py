@@ -12,12 +12,10 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.diagnostics.groups import group_of
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.ecosystem.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.network import Network
 from pymc_nonempirical.ecosystem.priors import Prior
-
-SAMPLE_DIMS = ("chain", "draw")
 
 
 @dataclass(frozen=True, eq=False)

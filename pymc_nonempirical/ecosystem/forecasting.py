@@ -10,11 +10,11 @@ import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from pymc_nonempirical.diagnostics.groups import group_of
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.ecosystem import names, priors
 from pymc_nonempirical.ecosystem.actions import Action, Introduce
 from pymc_nonempirical.ecosystem.dynamics import Dynamics, Gompertz
-from pymc_nonempirical.ecosystem.ensemble import SAMPLE_DIMS, ecosystem_of
+from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
 from pymc_nonempirical.ecosystem.integration import ABSENT, LOWEST, Integrator
 from pymc_nonempirical.ecosystem.newcomers import Members, admit
 from pymc_nonempirical.ecosystem.outcomes import Forecast
@@ -77,9 +77,9 @@ def forecast(
             "the constraint 'feasible'; for Gompertz dynamics, bound `abundance`."
         )
     rng = np.random.default_rng(random_seed)
-    for action in actions:
-        if isinstance(action, Introduce):
-            dynamics, members = admit(action, dynamics, members, rng)
+    arrivals = [action for action in actions if isinstance(action, Introduce)]
+    for place, action in enumerate(arrivals):
+        dynamics, members = admit(action, arrivals[place + 1 :], dynamics, members, rng)
     species = dynamics.network.species
     start = np.pad(start, [(0, 0), (0, len(species) - start.shape[1])])
     if start.size * len(times) > MOST_NUMBERS:
@@ -110,7 +110,8 @@ def forecast(
     if failed := int(result.failed.sum()):
         warnings.warn(
             f"The solve failed for {failed:,} of {len(start):,} members, as it does when an "
-            "abundance explodes. They are NaN in the forecast, and `failed` in its outcomes.",
+            "abundance explodes. They are NaN in the forecast and `failed` in its outcomes, and "
+            "medians leave them out.",
             CalibrationWarning,
             stacklevel=2,
         )
@@ -138,9 +139,9 @@ class _Runs:
         """Return abundances (member, time, species)."""
         targets = [names.indices(self.species, action.species, str(action)) for action in actions]
         breaks = np.unique(np.hstack([0.0, *(action.breaks for action in actions)]))
-        breaks = breaks[breaks <= self.times[-1]]
         # An action at 0.3 must show at a reported time of 0.1 + 0.2, whichever is the larger.
         periods = np.searchsorted(breaks, self.times * (1 + 1e-12), "right") - 1
+        breaks = breaks[: periods[-1] + 1]
         paths = np.empty((len(self.start), len(self.times), len(self.species)))
         state = self.start.copy()
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.cores) as pool:

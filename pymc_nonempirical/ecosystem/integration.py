@@ -10,11 +10,14 @@ from pymc_nonempirical import ode
 from pymc_nonempirical.ecosystem.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.ensemble import for_each_member, stand_ins
 from pymc_nonempirical.ecosystem.trajectories import TOLERANCE
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.initial_value import Solve
+from pymc_nonempirical.ode.native import subroutine
 
 # The log abundance of an absent species, and the least that counts as present.
 ABSENT, LOWEST = -1000.0, -700.0
+# Of log abundance. It is small, so that the error does not grow with the unit of abundance.
+RELATIVE_TOLERANCE = 1e-8
 
 
 class SolveEach(CompiledOp):
@@ -29,7 +32,7 @@ class SolveEach(CompiledOp):
     def compile(self) -> tuple[Callable, str | None]:
         solve, key = self.solve.compile()
 
-        @kernel
+        @subroutine
         def solve_each(starts: Any, times: Any, parameters: Any) -> np.ndarray:
             paths = np.empty((len(starts), len(times), starts.shape[1]))
             for member in range(len(starts)):
@@ -60,7 +63,7 @@ class Integrator:
             # Sinking on keeps the solver from stepping back over the floor.
             return pt.switch(held > 0, 0.0, pt.switch(gone, -1.0, rates))
 
-        node = ode.solve(slope, start, [1.0], atol=TOLERANCE).owner
+        node = ode.solve(slope, start, [1.0], rtol=RELATIVE_TOLERANCE, atol=TOLERANCE).owner
         self._names = list(one)
         self._pack = for_each_member([*one.values(), held, floor], node.inputs[-1])
         self._solve = SolveEach(node.op)

@@ -22,6 +22,7 @@ HEADINGS = {
     "sign": ("sign", "effect", "interaction", "weight", "value", "type"),
     "probability": ("probability",),
     "group": ("group",),
+    "bound": ("bound",),
 }
 _ARROW = re.compile(r"(.+?)\s*(?:(<>|<|\*)(-+)(<>|>|\*)?|(-+)(<>|>|\*))\s*([^-<>*\s][^<>*]*)")
 _ENDS = {"<": 1.0, ">": 1.0, "*": -1.0, "<>": UNKNOWN}
@@ -56,16 +57,9 @@ def parse_grid(grid: Grid) -> Written:
             "or an edge list with the columns from, to and sign."
         )
     for place, row in enumerate(grid):
-        texts = [key(cell.text) for cell in row]
-        found = {
-            role: texts.index(word)
-            for role, words in HEADINGS.items()
-            for word in reversed(words)
-            if word in texts
-        }
-        if {"source", "affected"} <= found.keys():
+        if found := _columns_of_edges([cell.text for cell in row]):
             return _edge_list(grid[place + 1 :], found)
-    kinds = {tuple(map(_is_value, filled(row))) for row in table}
+    kinds = {tuple(map(is_sign, filled(row))) for row in table}
     if kinds == {(False, False, True)}:
         places = [cell.column - 1 for cell in filled(table[0])]
         return _edge_list(grid[grid.index(table[0]) :], dict(zip(HEADINGS, places, strict=False)))
@@ -78,6 +72,10 @@ def parse_arrows(text: str) -> Written | None:
     lines = {number: line for number, line in numbered if line}
     matches = {number: _ARROW.fullmatch(line[:500]) for number, line in lines.items()}
     if 2 * sum(map(bool, matches.values())) <= len(lines):
+        return None
+    # An edge list may label its rows with arrows.
+    first = next(iter(lines))
+    if not matches[first] and _columns_of_edges(re.split(r'[,;" ]', lines[first])):
         return None
     links, named = [], []
     for number, match in matches.items():
@@ -97,6 +95,18 @@ def parse_arrows(text: str) -> Written | None:
     return Written(_distinct(named), links)
 
 
+def _columns_of_edges(header: list[str]) -> dict[str, int]:
+    """Return the place of each role in an edge list's header; nothing if this is not one."""
+    texts = [key(text) for text in header]
+    found = {
+        role: texts.index(word)
+        for role, words in HEADINGS.items()
+        for word in reversed(words)
+        if word in texts
+    }
+    return found if {"source", "affected"} <= found.keys() else {}
+
+
 def _distinct(names: list[str]) -> list[str]:
     first: dict[str, str] = {}
     for name in names:
@@ -104,7 +114,8 @@ def _distinct(names: list[str]) -> list[str]:
     return list(first.values())
 
 
-def _is_value(cell: Cell) -> bool:
+def is_sign(cell: Cell) -> bool:
+    """Say whether a cell could be an entry of a matrix: a number, a symbol or a blank."""
     return cell.is_number or cell.symbols in SIGNS
 
 
@@ -124,7 +135,7 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
         raise ValueError("The edge list has no column of signs. Head that column 'sign'.")
     links: list[Link] = []
     named: list[str] = []
-    for row in without_notes(rows, _is_value):
+    for row in without_notes(rows, is_sign):
         cells = {role: cell_at(row, columns.get(role, len(row))) for role in HEADINGS}
         for role in ("source", "affected", "sign"):
             if not cells[role].text:
@@ -135,7 +146,18 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
         ends, where = (cells["source"].text, cells["affected"].text), str(cells["sign"])
         named += ends
         doubt = chance.number() if chance.text else 1.0, cells["group"].text
-        if value := _value(cells["sign"], where):
+        value = _value(cells["sign"], where)
+        # As in `Network.links`, where every row is a link and a sign of 0 is unknown.
+        if (bound := cells["bound"]).text:
+            if not (bound.is_number and 0 < bound.number() < float("inf")):
+                raise ValueError(f"The bound {bound.text!r} at {bound} must be a positive number.")
+            if not abs(value) > 0 and bound.number() != 1:
+                raise ValueError(
+                    f"A link of unknown sign has a bound of 1, not {bound.text} as at {bound}. "
+                    "Bound it with `build_model(interaction=...)`."
+                )
+            value = value * bound.number() or UNKNOWN
+        if value:
             links.append(Link(*ends, value, where, *doubt))
     return Written(_distinct(named), links)
 
@@ -151,7 +173,7 @@ def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, 
         return _partly_labelled(grid, table, min(filled(row)[0].column for row in table) - 1)
 
     header = grid[top]
-    rows = without_notes(grid[top + 1 :], _is_value)
+    rows = without_notes(grid[top + 1 :], is_sign)
     names = [cell_at(row, label).text for row in rows]
     keys = set(map(key, names)) - {""}
     # R leaves out the corner cell, so that the header starts above the rows' names.
@@ -160,7 +182,7 @@ def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, 
     ignored = {label}
     for j in range(len(down)):
         cells = filled([cell_at(row, j) for row in rows])
-        is_remark = cells and not any(map(_is_value, cells))
+        is_remark = cells and not any(map(is_sign, cells))
         is_count = j < label and all(cell.text.isdigit() for cell in cells)
         if key(columns.get(j, "")) not in keys and (is_remark or is_count):
             ignored.add(j)
@@ -174,25 +196,25 @@ def _cleared(rows: Grid, places: Container[int]) -> Grid:
 
 def _names_in(row: list[Cell], *, numbered: bool) -> set[str]:
     """Return what could be names. Numbers can, if they are distinct and follow a corner cell."""
-    numbers = [cell.text for cell in filled(row) if _is_value(cell)]
+    numbers = [cell.text for cell in filled(row) if is_sign(cell)]
     counting = all(text.isdecimal() and int(text) for text in numbers) and not row[0].is_number
     numbered = numbered and counting and len(set(numbers)) == len(numbers)
-    return {key(cell.text) for cell in filled(row) if numbered or not _is_value(cell)}
+    return {key(cell.text) for cell in filled(row) if numbered or not is_sign(cell)}
 
 
 def _partly_labelled(
     grid: Grid, table: Grid, side: int
 ) -> tuple[dict[int, str], list[tuple[str, list[Cell]]]]:
     """Name the rows after the columns, the columns after the rows, or both by number."""
-    has_header = not any(map(_is_value, filled(table[0])))
-    numeric = lambda row: any(map(_is_value, filled(row)))
+    has_header = not any(map(is_sign, filled(table[0])))
+    numeric = lambda row: any(map(is_sign, filled(row)))
     start = (
         grid.index(table[0]) + 1
         if has_header
         else next(i for i, r in enumerate(grid) if numeric(r))
     )
-    rows = without_notes(grid[start:], _is_value)
-    has_names = bool(rows) and not any(_is_value(cell_at(row, side)) for row in rows)
+    rows = without_notes(grid[start:], is_sign)
+    has_names = bool(rows) and not any(is_sign(cell_at(row, side)) for row in rows)
     first = side + has_names
     width = max((filled(row)[-1].column for row in rows), default=first) - first
     down = [cell_at(row, side).text for row in rows] if has_names else None

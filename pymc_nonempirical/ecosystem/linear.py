@@ -8,7 +8,8 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features import newton
 from pymc_nonempirical.features.newton import correction, factorise
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.ode.native import subroutine
 
 
 def linear_root(matrix: TensorVariable, offset: TensorVariable) -> TensorVariable:
@@ -19,7 +20,7 @@ def linear_root(matrix: TensorVariable, offset: TensorVariable) -> TensorVariabl
     return LinearRoot()(matrix, offset)
 
 
-@kernel
+@subroutine
 def _linear_root(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
     factors, root = (matrix.copy(), np.empty(len(offset), np.intp)), np.empty(len(offset))
     factorise(*factors)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_nonempirical.ecosystem import cells, names
-from pymc_nonempirical.ecosystem.layouts import Link, Written, parse_arrows, parse_grid
+from pymc_nonempirical.ecosystem.layouts import Link, Written, is_sign, parse_arrows, parse_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -244,8 +244,8 @@ def _parse(data: Any) -> Written:
         raise ValueError(f"{str(data)[:80]!r} is not QPress text. For a file, use `read_network`.")
     frame = pd.DataFrame(data)
     if all(isinstance(axis, pd.RangeIndex) for axis in frame.axes):
-        numbers = frame.apply(pd.to_numeric, errors="coerce")
-        if frame.shape[1] == 3 and numbers[[0, 1]].isna().all(axis=None):
+        ends = [cell for row in cells.grid_of_frame(frame.iloc[:, :2]) for cell in row]
+        if frame.shape[1] == 3 and ends and not any(map(is_sign, ends)):
             frame.columns = ["from", "to", "sign"]
         elif len(frame) != frame.shape[1]:
             raise ValueError(f"The matrix is not square: it has shape {frame.shape}.")

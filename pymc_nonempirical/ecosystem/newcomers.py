@@ -1,5 +1,6 @@
 """Widening an ensemble to take in an introduced species."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +15,16 @@ Members = dict[str, np.ndarray]
 
 
 def admit(
-    action: Introduce, dynamics: Dynamics, members: Members, rng: np.random.Generator
+    action: Introduce,
+    later: Sequence[Introduce],
+    dynamics: Dynamics,
+    members: Members,
+    rng: np.random.Generator,
 ) -> tuple[Dynamics, Members]:
-    """Return the wider dynamics, and each member with its own draw of the newcomer."""
+    """Return the wider dynamics, and each member with its own draw of the newcomer.
+
+    A link that one of the ``later`` newcomers also brings is left to that one.
+    """
     old, count = dynamics.network, len(members["growth_rate"])
     [place] = names.indices(action.network.species, [action.species], str(action))
     name = action.network.species[place]
@@ -27,7 +35,10 @@ def admit(
     species = [*old.species, name]
     scale = np.append(dynamics.scale, priors.scale_of(action.abundance_scale, [name], None))
 
-    added = [link for link in _links(action.network) if name in (link.source, link.affected)]
+    left = {_ends(link) for other in later for link in _own_links(other)}
+    added = [link for link in _own_links(action) if _ends(link) not in left]
+    if not added:
+        raise ValueError(f"{action} gives {name!r} no link with itself or the species before it.")
     names.indices(species, [end for link in added for end in link[:2]], str(action))
     own = replace(dynamics, network=_network(species, added), scale=scale)
     whole = replace(own, network=_network(species, _links(old) + added))
@@ -48,6 +59,14 @@ def admit(
         prior = priors.species_prior(bounds, [name], defaults.get(label, priors.NO_DEFAULT), label)
         wider[label] = np.hstack([members[label], priors.draw(prior, count, rng)])
     return whole, wider
+
+
+def _own_links(action: Introduce) -> list[Link]:
+    return [link for link in _links(action.network) if names.key(action.species) in _ends(link)]
+
+
+def _ends(link: Link) -> tuple[str, str]:
+    return names.key(link.source), names.key(link.affected)
 
 
 def _links(network: Network) -> list[Link]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # A relative change that the solver's error could explain.
-UNCHANGED = 1e-5
+UNCHANGED = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +48,7 @@ class Forecast:
         sum to 1. ``absent`` is the share in which none is left. ``ratio`` is the median of
         abundance over that with no action, and ``abundance`` the median itself. Each has a
         central band of probability ``prob``, which counts failed members as lying beyond both
-        of its ends.
+        of its ends. The medians are those of the members that did not fail.
         """
         if not 0 < prob < 1:
             raise ValueError(f"`prob` must lie between 0 and 1, not {prob}.")
@@ -98,7 +98,13 @@ class Forecast:
     def __repr__(self) -> str:
         end, table = self.abundance["time"].values[-1], self.outcomes().iloc[:, :8]
         heading = f"{self.failed.size:,} members at time {end:g}, each against no action"
-        return f"{heading}\n{table.to_string(float_format='{:.2f}'.format)}"
+        lines = [heading, table.to_string(float_format="{:.2f}".format)]
+        if failed := int(self.failed.sum()):
+            lines.append(
+                f"{failed:,} members failed. The median `ratio` is that of the others; "
+                "its band allows for any outcome in them."
+            )
+        return "\n".join(lines)
 
 
 def _ratio(abundance: xr.DataArray, baseline: xr.DataArray) -> xr.DataArray:

@@ -96,9 +96,13 @@ def press_responses(
     _check_direction(direction)
     pressed = None if species is None else names.indices(labels, [species], "The press")[0]
     members = ecosystem.members(idata, [*ecosystem.priors, "equilibrium"])
-    *_, state = inputs = list((one := stand_ins(members)).values())
-    del one["equilibrium"]
-    slopes = for_each_member(inputs, ecosystem.dynamics.slopes(state, one))
+    if np.isnan(members["equilibrium"]).any():
+        raise ValueError("Some members have no equilibrium. Keep the constraints when sampling.")
+    one = stand_ins(members)
+    parameters = {name: one[name] for name in ecosystem.priors}
+    slopes = for_each_member(
+        list(one.values()), ecosystem.dynamics.slopes(one["equilibrium"], parameters)
+    )
 
     count, batch = len(members["equilibrium"]), 1 + NUMBERS_AT_ONCE // len(labels) ** 2
     rises, falls = np.zeros((2, len(labels), len(labels)))

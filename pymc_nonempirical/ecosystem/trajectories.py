@@ -1,6 +1,6 @@
 """Abundances over time inside a model: bounded trajectories, and time series as data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from pymc_nonempirical.ecosystem import names, priors
 from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
 from pymc_nonempirical.ecosystem.priors import Bounds
 from pymc_nonempirical.model.constraint import Constraint
+from pymc_nonempirical.ode.tensors import as_state
 
 INITIAL = "initial_abundance"
 # Of log abundance, so this is a relative error.
@@ -121,8 +122,9 @@ def observe_series(
     ----------
     counts : DataFrame
         Indexed by time since the start, with a column for each species surveyed. It may have gaps.
-    noise : float or tensor
-        The standard deviation of log abundance, which may be a variable of the model.
+    noise : float, tensor or numbers by species
+        The standard deviation of log abundance, which may be a variable of the model: one number,
+        or one for each species of the network.
     initial : bounds by species or an unnamed distribution, optional
         The prior of ``initial_abundance``, at time 0. Required unless the model has it already.
     name : str
@@ -145,6 +147,16 @@ def observe_series(
         )
     if (initial is None) != (INITIAL in model.root.named_vars):
         raise ValueError(f"Pass `initial` if, and only if, the model has no '{INITIAL}' yet.")
+    if isinstance(noise, Mapping | pd.Series):
+        noise = priors.per_species(noise, species, np.nan, "noise")
+        for j in columns[np.isnan(noise[columns])]:
+            raise ValueError(f"`noise` has no number for {species[j]!r}, which was surveyed.")
+    noise = as_state(noise)
+    if noise.type.shape not in [(1,), (len(species),)]:
+        raise ValueError(
+            f"`noise` takes one number, or one for each of the network's {len(species)} species."
+        )
+    noise = pt.broadcast_to(noise, [len(species)])[columns[which]]
     with model:
         if initial is not None:
             prior = priors.species_prior(initial, species, (0.0, np.inf), "initial")

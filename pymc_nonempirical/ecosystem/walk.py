@@ -8,7 +8,8 @@ with a 1, so that one formula serves both kinds of parameter.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from pymc_nonempirical.ode.native import subroutine
 
 # Columns of the tables of entries of [A r], of species, and of groups of uncertain links.
 # A slot is an index into the position; fixed entries have none, and certain ones have no group.
@@ -20,10 +21,8 @@ SWITCH, LOG_ODDS = range(2)
 _REDRAW, _TRADE, _SHIFT, _SCALE_ROW = 0.36, 0.72, 0.86, 0.93
 _FLIP_SHARE = 0.05
 
-_options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 # Without numba's runtime, whose reference counting would cost more than these moves do.
-_step = njit(_nrt=False, fastmath={"contract", "reassoc"}, **_options)
-_allocating = njit(**_options)
+_step = subroutine(_nrt=False, fastmath={"contract", "reassoc"})
 _index = np.uintp
 
 
@@ -85,7 +84,7 @@ def walk(
     return before - _log_prior(w)
 
 
-@_allocating
+@subroutine
 def _unpack(table: np.ndarray) -> Walker:
     size, count, groups = int(table[1]), int(table[2]), int(table[3])
     first = 4 + 6 * count

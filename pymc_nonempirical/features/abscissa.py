@@ -10,8 +10,10 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features import hurwitz
 from pymc_nonempirical.features.hurwitz import abscissa
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
-from pymc_nonempirical.ode.vector_field import as_floats
+from pymc_nonempirical.model import eigenvalues
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.ode.tensors import as_floats
 
 
 def spectral_abscissa(matrix: Any) -> TensorVariable:
@@ -34,7 +36,7 @@ def spectral_abscissa(matrix: Any) -> TensorVariable:
     return SpectralAbscissa().broadcast(matrix)
 
 
-@kernel
+@subroutine
 def _spectral_abscissa(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(abscissa(matrix))
 
@@ -54,4 +56,4 @@ class SpectralAbscissa(CompiledOp):
         return [()]
 
     def compile(self) -> tuple[Callable, str | None]:
-        return _spectral_abscissa, cache_key(hurwitz)
+        return _spectral_abscissa, cache_key(hurwitz, eigenvalues)

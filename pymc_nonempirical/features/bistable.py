@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 from pymc_nonempirical.features.equilibria import stability
 from pymc_nonempirical.features.timing import settling_time
 from pymc_nonempirical.ode.initial_value import solve
-from pymc_nonempirical.ode.vector_field import as_floats
+from pymc_nonempirical.ode.tensors import as_floats
 
 # Eight times a decade, as fractions of the horizon.
 _GRID = np.r_[0, np.logspace(-12, 0, 97)]
@@ -46,6 +46,8 @@ def bistability(
     """
     if not 0 < horizon < np.inf:
         raise ValueError(f"horizon must be positive and finite, but is {horizon}.")
+    if "hold" in settings:
+        raise ValueError("A held state has no rate of return. Make it an argument of `rhs`.")
     times, separation = horizon * _GRID, as_floats(separation)
     paths = [solve(rhs, start, times, args, **settings) for start in (first, second)]
     gap = (abs(paths[0] - paths[1]) / separation).max(axis=1)

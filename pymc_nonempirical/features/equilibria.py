@@ -12,9 +12,11 @@ from pytensor.tensor import TensorVariable
 from pymc_nonempirical.features import newton
 from pymc_nonempirical.features.abscissa import spectral_abscissa
 from pymc_nonempirical.features.newton import find_root, jacobian_at
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key, kernel
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.lowering import lower
-from pymc_nonempirical.ode.vector_field import as_floats, as_state, slope_of, trace
+from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.ode.tensors import as_floats, as_state
+from pymc_nonempirical.ode.vector_field import slope_of, trace
 
 
 def equilibrium(
@@ -122,7 +124,7 @@ class FindRoot(CompiledOp):
     def compile(self) -> tuple[Callable, str | None]:
         (address, key), tolerance = lower(self.program), self.tolerance
 
-        @kernel
+        @subroutine
         def root(guess: np.ndarray, parameters: np.ndarray) -> np.ndarray:
             return find_root(address(), guess, parameters, tolerance)
 
@@ -153,7 +155,7 @@ class Jacobian(CompiledOp):
     def compile(self) -> tuple[Callable, str | None]:
         address, key = lower(self.program)
 
-        @kernel
+        @subroutine
         def linearise(state: np.ndarray, parameters: np.ndarray) -> np.ndarray:
             return jacobian_at(address(), state, parameters)
 

@@ -10,10 +10,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, types
-from numba.extending import get_cython_function_address
+from numba import njit
 
-from pymc_nonempirical.ode.native import DOUBLES, external
+from pymc_nonempirical.model.eigenvalues import eigenvalue_parts
+from pymc_nonempirical.ode.native import subroutine
 
 # Relative to the answer. The error estimate is generous, so the true error is far smaller.
 ACCURACY = 1e-4
@@ -23,19 +23,9 @@ _EPSILON = np.finfo(float).eps
 _UNDERFLOW = 1e-290
 _JITTER = 1 + 256 * _EPSILON * np.sin(np.arange(1.0, 11 * _MAX_POLYNOMIAL_SIZE) ** 2)
 
-_INTS, _TEXT = types.CPointer(types.int32), types.CPointer(types.uint8)
-_dgeev = external(
-    "dgeev",
-    get_cython_function_address("scipy.linalg.cython_lapack", "dgeev"),
-    types.void(
-        *(_TEXT, _TEXT, _INTS, DOUBLES, _INTS, DOUBLES, DOUBLES),
-        *(DOUBLES, _INTS, DOUBLES, _INTS, DOUBLES, _INTS, _INTS),
-    ),
-)
-_options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-_fused = njit(fastmath={"contract"}, **_options)
+_fused = subroutine(fastmath={"contract"})
 # Only for the matrix: reordering a product of tiny coefficients can make it underflow.
-_reordered = njit(fastmath={"contract", "reassoc"}, **_options)
+_reordered = subroutine(fastmath={"contract", "reassoc"})
 # Unsigned indices spare numba its test for negative ones, so that loops vectorise.
 _index = np.uintp
 
@@ -232,18 +222,6 @@ def by_polynomial(matrix: np.ndarray) -> float:
     return scale * _rightmost_root(work[3], work[4], work)
 
 
-@_fused
-def _call_lapack(
-    a: np.ndarray, parts: np.ndarray, work: np.ndarray, job: np.ndarray, ints: np.ndarray
-) -> None:
-    """A function of its own, so that the caller keeps these arrays alive throughout."""
-    size, unused = ints[0:].ctypes, work.ctypes
-    _dgeev(
-        job.ctypes, job.ctypes, size, a.ctypes, size, parts[0].ctypes, parts[1].ctypes,
-        unused, size, unused, size, work.ctypes, ints[1:].ctypes, ints[2:].ctypes,
-    )  # fmt: skip
-
-
 @njit(cache=True, error_model="numpy")
 def abscissa(matrix: np.ndarray) -> float:
     """The largest real part of any eigenvalue; NaN unless the matrix is square and finite."""
@@ -254,17 +232,4 @@ def abscissa(matrix: np.ndarray) -> float:
     if not valid:
         return np.nan
     found = by_polynomial(matrix)
-    if np.isfinite(found):
-        return found
-
-    a, parts, work = np.empty((size, size)), np.empty((2, size)), np.empty(64 * size)
-    job, ints = np.empty(1, np.uint8), np.empty(3, np.int32)
-    job[0], ints[0], ints[1] = ord("N"), size, work.size
-    for i in range(size):
-        for j in range(size):
-            a[j, i] = matrix[i, j]
-    _call_lapack(a, parts, work, job, ints)
-    largest = -np.inf
-    for real in parts[0]:
-        largest = max(largest, real)
-    return np.nan if ints[2] else largest
+    return found if np.isfinite(found) else eigenvalue_parts(matrix)[0].max()

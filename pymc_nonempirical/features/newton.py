@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from pymc_nonempirical.ode.compiled_op import kernel
-from pymc_nonempirical.ode.lowering import HEADER, SIGNATURE
-from pymc_nonempirical.ode.native import caller
+from pymc_nonempirical.ode.lowering import HEADER, call_lowered
+from pymc_nonempirical.ode.native import subroutine
 
 _MAX_ITERATIONS = 100
 _MIN_DAMPING = 1e-6
-_call = caller(SIGNATURE)
 
 
-@kernel
+@subroutine
 def _workspace(address: int, y: np.ndarray, parameters: np.ndarray) -> tuple:
     """The function's address, and its output, input and context."""
     point, context = np.zeros(2 * y.size), np.empty(HEADER + parameters.size)
@@ -30,13 +28,13 @@ def _workspace(address: int, y: np.ndarray, parameters: np.ndarray) -> tuple:
     return address, np.empty(point.size), point, context
 
 
-@kernel
+@subroutine
 def _evaluate(work: Any) -> None:
     address, out, point, context = work
-    _call(address, (out.ctypes, 0.0, point.ctypes, context.ctypes))
+    call_lowered(address, out, 0.0, point, context)
 
 
-@kernel
+@subroutine
 def _linearise(work: Any, matrix: np.ndarray) -> None:
     """Fill in the Jacobian at the workspace's point, which also leaves the slope there."""
     _, out, point, _ = work
@@ -49,7 +47,7 @@ def _linearise(work: Any, matrix: np.ndarray) -> None:
             matrix[i, j] = out[size + j]
 
 
-@kernel
+@subroutine
 def factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
     """LU in place. A singular matrix leads to inf or NaN, where LAPACK's wrapper would raise."""
     size = pivots.size
@@ -67,7 +65,7 @@ def factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
                     matrix[i, j] -= factor * matrix[k, j]
 
 
-@kernel
+@subroutine
 def correction(factors: Any, slope: np.ndarray, scale: np.ndarray, step: np.ndarray) -> float:
     """Fill in the Newton step, and return its length relative to the scale of the state."""
     matrix, pivots = factors
@@ -87,7 +85,7 @@ def correction(factors: Any, slope: np.ndarray, scale: np.ndarray, step: np.ndar
     return np.sqrt(squares)
 
 
-@kernel
+@subroutine
 def _is_root(
     matrix: np.ndarray, slope: np.ndarray, y: np.ndarray, unit: np.ndarray, tolerance: float
 ) -> bool:

@@ -7,8 +7,8 @@ import pytensor.tensor as pt
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
+from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_times
-from pymc_nonempirical.ode.vector_field import as_floats, as_tensor
 
 _MISMATCH = "There must be one time for each entry along the first axis of the series."
 

@@ -9,8 +9,9 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features.series import as_series
-from pymc_nonempirical.ode.compiled_op import CompiledOp, kernel
-from pymc_nonempirical.ode.vector_field import as_floats
+from pymc_nonempirical.ode.compiled_op import CompiledOp
+from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.ode.tensors import as_floats
 
 
 def settling_time(y: Any, times: Any, tolerance: Any, target: Any = None) -> TensorVariable:
@@ -67,13 +68,13 @@ def _unit(scale: TensorVariable) -> TensorVariable:
     return pt.switch(pt.eq(scale, 0), 1, abs(scale))
 
 
-@kernel
+@subroutine
 def _crossing(y: np.ndarray, times: np.ndarray, i: int, level: float) -> float:
     """The time at which the segment after point i meets the level."""
     return times[i] + (times[i + 1] - times[i]) * (level - y[i]) / (y[i + 1] - y[i])
 
 
-@kernel
+@subroutine
 def _last_crossing(excess: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The time from which the excess stays at or below zero."""
     last = -1
@@ -87,7 +88,7 @@ def _last_crossing(excess: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.asarray(times[0] if last < 0 else _crossing(excess, times, last, 0.0))
 
 
-@kernel
+@subroutine
 def _period(y: np.ndarray, times: np.ndarray) -> np.ndarray:
     middle = (y.min() + y.max()) / 2
     first, last, count = 0.0, 0.0, 0

@@ -10,8 +10,9 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features.series import as_series
-from pymc_nonempirical.ode.compiled_op import CompiledOp, kernel
-from pymc_nonempirical.ode.vector_field import as_floats
+from pymc_nonempirical.ode.compiled_op import CompiledOp
+from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.ode.tensors import as_floats
 
 
 class Peaks(NamedTuple):
@@ -102,7 +103,7 @@ def _whole(number: Any, name: str, least: int) -> int:
     return int(number)
 
 
-@kernel
+@subroutine
 def _bases(y: np.ndarray, backward: bool) -> np.ndarray:
     """For each point, the lowest value on the way to higher ground on one side."""
     bases, stack, depth = np.empty(y.size), np.empty(y.size, np.intp), 0
@@ -117,7 +118,7 @@ def _bases(y: np.ndarray, backward: bool) -> np.ndarray:
     return bases
 
 
-@kernel
+@subroutine
 def _score_shoulders(y: np.ndarray, times: np.ndarray, scores: np.ndarray) -> None:
     """Score each point where a rise or fall slackens: minus its slope over the slopes around."""
     size = y.size - 1
@@ -139,7 +140,7 @@ def _score_shoulders(y: np.ndarray, times: np.ndarray, scores: np.ndarray) -> No
             scores[i] = -here / flank
 
 
-@kernel
+@subroutine
 def _summit_time(y: np.ndarray, times: np.ndarray, i: int) -> float:
     """The middle of a flat top that starts at point i, or the vertex of a parabola."""
     end = i
@@ -152,7 +153,7 @@ def _summit_time(y: np.ndarray, times: np.ndarray, i: int) -> float:
     return times[i] - before / 2 + (before + after) / 2 * rise / (rise + fall)
 
 
-@kernel
+@subroutine
 def _score_top(y: np.ndarray, times: np.ndarray, scores: np.ndarray) -> float:
     """From -2 to -1 as the most prominent peak flattens, which it does before it splits in two."""
     top, steepest = 0, 0.0
@@ -167,7 +168,7 @@ def _score_top(y: np.ndarray, times: np.ndarray, scores: np.ndarray) -> float:
     return 1 / (1 + sharpness) - 2 if sharpness >= 0 else -2.0
 
 
-@kernel
+@subroutine
 def _find_peaks(y: np.ndarray, times: np.ndarray, count: int) -> tuple:
     height, time, prominence = np.empty(count), np.empty(count), np.empty(count)
     valid = y.size > 1
@@ -231,7 +232,7 @@ class FindPeaks(CompiledOp):
     def compile(self) -> tuple[Callable, str]:
         count = self.count
 
-        @kernel
+        @subroutine
         def find_peaks(y: np.ndarray, times: np.ndarray) -> tuple:
             return _find_peaks(y, times, count)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import float64
+from numba import float64, njit
 from numba.np.linalg import _LAPACK
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -11,6 +11,26 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor.linalg.decomposition.eigen import Eig
 from pytensor.tensor.type import tensor
+
+_dgeev = _LAPACK().numba_ez_rgeev(float64)
+_DOUBLE, _NO_VECTORS = ord("d"), ord("N")
+
+
+@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def eigenvalue_parts(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the real and imaginary parts by LAPACK; NaN unless the matrix is square and finite."""
+    size, columns = len(matrix), matrix.T.copy()
+    real, imaginary = np.empty(size), np.zeros(size)
+    valid = 0 < size == len(columns)
+    for value in columns.flat:
+        valid &= np.isfinite(value)
+    failed = not valid or _dgeev(
+        _DOUBLE, _NO_VECTORS, _NO_VECTORS, size, columns.ctypes, size,
+        real.ctypes, imaginary.ctypes, real.ctypes, 1, real.ctypes, 1,
+    ) != 0  # fmt: skip
+    if failed:
+        real.fill(np.nan)
+    return real, imaginary
 
 
 class Eigenvalues(Op):
@@ -32,30 +52,13 @@ class Eigenvalues(Op):
 
 @register_funcify_default_op_cache_key(Eigenvalues)
 def _compile_eigenvalues(op: Eigenvalues, node: Apply, **kwargs: Any) -> tuple[Any, int]:
-    dgeev, double, no = _LAPACK().numba_ez_rgeev(float64), ord("d"), ord("N")
-
     @numba_njit
     def eigenvalues(matrix: np.ndarray) -> np.ndarray:
-        size, work = len(matrix), matrix.copy()
-        real, imaginary = np.full(size, np.nan), np.zeros(size)
-        unused = imaginary.ctypes
-        if size == work.shape[1] and np.isfinite(work.sum()):
-            arguments = (
-                size,
-                work.ctypes,
-                size,
-                real.ctypes,
-                imaginary.ctypes,
-                unused,
-                1,
-                unused,
-                1,
-            )
-            if dgeev(double, no, no, *arguments):
-                real[:] = np.nan
+        real, imaginary = eigenvalue_parts(matrix)
         return real + 1j * imaginary
 
-    return eigenvalues, 1
+    # PyTensor's cache sees a change to the code only if this number changes too.
+    return eigenvalues, 2
 
 
 def drop_unused_eigenvectors(graph: FunctionGraph) -> None:

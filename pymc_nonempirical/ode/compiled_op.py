@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
-from numba import njit
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.cache import compile_numba_function_src
@@ -54,10 +53,6 @@ class CompiledOp(Op):
         )
 
     pushforward = pullback
-
-
-# For numba functions that only other numba functions call. Division by zero gives inf or NaN.
-kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 
 
 def cache_key(*parts: object) -> str | None:

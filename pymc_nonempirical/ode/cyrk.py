@@ -9,9 +9,8 @@ import numpy as np
 from numba import carray, njit, types
 
 from pymc_nonempirical.errors import import_extra
-from pymc_nonempirical.ode.compiled_op import kernel
-from pymc_nonempirical.ode.lowering import SIGNATURE
-from pymc_nonempirical.ode.native import DOUBLES, caller, external
+from pymc_nonempirical.ode.lowering import call_lowered
+from pymc_nonempirical.ode.native import DOUBLES, external, subroutine
 
 _api = import_extra("CyRK.nb.numba_c_api", "ode")
 _methods = import_extra("CyRK", "ode").ODEMethod
@@ -40,13 +39,11 @@ _solution = external("cyrk_y", _api.get_y_func_ptr(), DOUBLES(_word))
 _last_state = external("cyrk_y_now", _api.get_y_now_ptr_func_ptr(), DOUBLES(_word))
 _free = external("cyrk_free", _api.get_free_func_ptr(), types.void(_word))
 
-_call = caller(SIGNATURE)
-
 _SOLVED, _FAILED, _BLEW_UP = range(3)
 _vector = types.Array(_double, 1, "A", readonly=True)
 
 
-@kernel
+@subroutine
 def _largest(values: np.ndarray) -> float:
     """The largest magnitude, which is infinite if any value is NaN."""
     largest = 0.0
@@ -55,7 +52,7 @@ def _largest(values: np.ndarray) -> float:
     return largest
 
 
-@kernel
+@subroutine
 def _write(target: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
     """Copy values in, and return the contiguous part that holds them."""
     for i in range(values.size):
@@ -63,19 +60,19 @@ def _write(target: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
     return target[start : start + values.size]
 
 
-@kernel
+@subroutine
 def _may_be_easy(problem: Any) -> bool:
     """Whether the fastest rate seen at the start lets an explicit method finish in its budget."""
     rhs, t0, y0, times, context = problem[:5]
     work = np.empty((3, y0.size))
     slope, nudged, change = work[0], work[1], work[2]
-    _call(rhs, (slope.ctypes, t0, y0.ctypes, context.ctypes))
+    call_lowered(rhs, slope, t0, y0, context)
     step = 1e-6 * _largest(y0) / _largest(slope)
     if not 0 < step < np.inf:
         return True
     for i in range(y0.size):
         nudged[i] = y0[i] + step * slope[i]
-    _call(rhs, (change.ctypes, t0, nudged.ctypes, context.ctypes))
+    call_lowered(rhs, change, t0, nudged, context)
     for i in range(y0.size):
         change[i] -= slope[i]
     rate = _largest(change) / (1e-6 * _largest(y0))
@@ -83,7 +80,7 @@ def _may_be_easy(problem: Any) -> bool:
     return rate * (times[-1] - t0) < 3.5 * EXPLICIT_STEPS
 
 
-@kernel
+@subroutine
 def _attempt(problem: Any, method: int, max_steps: int, out: np.ndarray) -> int:
     """Solve with one method, into the flat array `out`."""
     rhs, t0, y0, times, context, rtol, atol, max_step = problem

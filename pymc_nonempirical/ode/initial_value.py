@@ -12,8 +12,9 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.lowering import lower
-from pymc_nonempirical.ode.times import check_times
-from pymc_nonempirical.ode.vector_field import as_floats, as_tensor, slope_of, trace
+from pymc_nonempirical.ode.tensors import as_floats, as_tensor
+from pymc_nonempirical.ode.times import check_budget, check_times
+from pymc_nonempirical.ode.vector_field import slope_of, trace
 
 _SOLVER = "pymc_nonempirical.ode.cyrk"
 _MIN_RTOL = 100 * np.finfo(float).eps
@@ -76,6 +77,7 @@ def solve(
     times, t0 = as_tensor(times), as_tensor(t0)
     check_times(times, t0)
     op = Solve(field.program, *_settings(rtol, atol, max_step, max_steps, field.start))
+    check_budget(times, t0, op.max_step, op.max_steps)
     states = op(field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), field.parameters)
     return states if times.ndim else states[0]
 

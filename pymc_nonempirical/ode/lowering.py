@@ -24,10 +24,12 @@ from pytensor.link.numba.dispatch.basic import (
 
 from pymc_nonempirical.ode import native
 from pymc_nonempirical.ode.compiled_op import cache_key
-from pymc_nonempirical.ode.native import DOUBLES
+from pymc_nonempirical.ode.native import DOUBLES, subroutine
 from pymc_nonempirical.ode.tape import Compute, Load, Tape
+from pymc_nonempirical.smc.native import as_pointer, call
 
-SIGNATURE = types.void(DOUBLES, types.float64, DOUBLES, DOUBLES)
+# The result means nothing: `call` expects one, and the solver ignores it.
+_SIGNATURE = types.float64(DOUBLES, types.float64, DOUBLES, DOUBLES)
 HEADER = 2
 
 _INSTRUCTIONS = {ps.Add: "fadd", ps.Sub: "fsub", ps.Mul: "fmul", ps.TrueDiv: "fdiv"}
@@ -38,16 +40,26 @@ def lower(program: Any) -> tuple[Callable[[], int], str | None]:
     evaluate, key = _from_tape(program) if isinstance(program, Tape) else _from_graph(program)
 
     @njit(no_cpython_wrapper=True)
-    def right_hand_side(slope: Any, t: float, y: Any, context: Any) -> None:
+    def right_hand_side(slope: Any, t: float, y: Any, context: Any) -> float:
         # An exception cannot cross the solver's C frames.
         try:
             evaluate(slope, t, y, context)
         except Exception:
             for i in range(int(context[0])):
                 slope[i] = np.nan
+        return 0.0
 
-    address = native.address_of(right_hand_side, SIGNATURE)
+    address = native.address_of(right_hand_side, _SIGNATURE)
     return address, cache_key(key, native, sys.modules[__name__])
+
+
+@subroutine
+def call_lowered(
+    address: int, slope: np.ndarray, t: float, y: np.ndarray, context: np.ndarray
+) -> None:
+    """Call what `lower` made, from numba, with contiguous arrays."""
+    out, state = as_pointer(slope.ctypes.data), as_pointer(y.ctypes.data)
+    call(address, (out, t, state, as_pointer(context.ctypes.data)))
 
 
 def _from_graph(frozen: Any) -> tuple[Callable, str | None]:
@@ -71,7 +83,8 @@ def _from_tape(tape: Tape) -> tuple[Callable, str | None]:
     # Writing LLVM directly skips numba's type inference, which takes seconds on a long tape.
     @intrinsic
     def run_tape(typing_context: Any, slope: Any, t: Any, y: Any, context: Any) -> tuple:
-        return SIGNATURE, lambda target, builder, _, values: _emit(tape, target, builder, *values)
+        emit = lambda target, builder, _, values: _emit(tape, target, builder, *values)
+        return types.void(*_SIGNATURE.args), emit
 
     @numba_njit
     def evaluate(slope: Any, t: float, y: Any, context: Any) -> None:

@@ -1,14 +1,18 @@
-"""Calls between numba and C that hold no address, so that numba can cache them on disk."""
+"""Links between numba and C that hold no address, so that numba can cache them on disk."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import binding
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 DOUBLES = types.CPointer(types.float64)
+
+#: ``njit`` for functions that only other numba functions call. Division by zero gives inf or NaN.
+subroutine = partial(njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 
 
 def external(name: str, address: int, signature: Any) -> types.ExternalFunction:
@@ -26,34 +30,14 @@ def address_of(function: Any, signature: Any) -> Callable[[], int]:
         def codegen(context: Any, builder: Any, *_: Any) -> Any:
             compiled = function.get_compile_result(signature)
             context.add_linking_libs([compiled.library])
-            pointer_type = _pointer_type(context, signature)
+            pointer = context.get_function_pointer_type(
+                types.ExternalFunctionPointer(signature, id)
+            )
             entry = cgutils.get_or_insert_function(
-                builder.module, pointer_type.pointee, compiled.fndesc.llvm_cfunc_wrapper_name
+                builder.module, pointer.pointee, compiled.fndesc.llvm_cfunc_wrapper_name
             )
             return builder.ptrtoint(entry, context.get_value_type(types.intp))
 
         return types.intp(), codegen
 
     return address
-
-
-def caller(signature: Any) -> Callable:
-    """Return ``call(address, arguments)``, with which numba calls a C function of this type."""
-
-    @intrinsic
-    def call(typing_context: Any, address: Any, arguments: Any) -> tuple:
-        def codegen(context: Any, builder: Any, _: Any, values: list) -> Any:
-            given = zip(
-                cgutils.unpack_tuple(builder, values[1]), arguments, signature.args, strict=True
-            )
-            function = builder.inttoptr(values[0], _pointer_type(context, signature))
-            builder.call(function, [context.cast(builder, *argument) for argument in given])
-            return context.get_dummy_value()
-
-        return types.void(types.intp, arguments), codegen
-
-    return call
-
-
-def _pointer_type(context: Any, signature: Any) -> Any:
-    return context.get_function_pointer_type(types.ExternalFunctionPointer(signature, id))

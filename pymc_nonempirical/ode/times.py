@@ -27,6 +27,16 @@ def check_times(times: TensorVariable, t0: TensorVariable | None = None) -> None
         )
 
 
+def check_budget(times: TensorVariable, t0: TensorVariable, max_step: float, steps: int) -> None:
+    """Raise if even the longest steps allowed cannot reach the last time."""
+    values, start = _known_value(times), _known_value(t0)
+    if values is not None and start is not None and np.any(values - start > max_step * steps):
+        raise ValueError(
+            f"max_steps={steps:,} steps of at most max_step={max_step:g} cannot reach time "
+            f"{np.max(values):g}, so every solve would fail. Raise one of them, or end sooner."
+        )
+
+
 def _known_value(variable: TensorVariable | None) -> np.ndarray | None:
     if isinstance(variable, SharedVariable):
         return variable.get_value()

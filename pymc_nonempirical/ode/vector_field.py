@@ -5,27 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
-from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.graph.utils import MissingInputError
-from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
-from pytensor.xtensor.type import XTensorVariable
 
 from pymc_nonempirical.ode.tape import unroll
-
-_RESIZED = CheckAndRaise(
-    ValueError, "An input of an ODE has changed shape since it was traced. Build the model again."
-)
+from pymc_nonempirical.ode.tensors import as_floats, as_state, as_tensor, current_shapes, fix_shape
 
 
 class VectorField(NamedTuple):
@@ -44,40 +36,6 @@ class VectorField(NamedTuple):
     program: Any
     start: TensorVariable
     parameters: TensorVariable
-
-
-def as_tensor(value: Any) -> TensorVariable:
-    """Convert numbers, arrays, pandas objects, `pymc.dims` variables and lists of these."""
-    if isinstance(value, XTensorVariable):
-        return value.values
-    if isinstance(value, list | tuple) and _is_symbolic(value):
-        return pt.stack([as_tensor(item) for item in value])
-    return pt.as_tensor(value if isinstance(value, Variable) else np.asarray(value))
-
-
-def _is_symbolic(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_symbolic, value))
-    return isinstance(value, Variable)
-
-
-def as_floats(value: Any) -> TensorVariable:
-    """Convert to a float64 tensor, keeping a constant constant."""
-    tensor = as_tensor(value)
-    if isinstance(tensor, Constant):
-        return pt.constant(tensor.data.astype("float64"))
-    return tensor.astype("float64")
-
-
-def as_state(value: Any) -> TensorVariable:
-    """Convert a state to a vector, with a static length if the model has one today."""
-    state = pt.atleast_1d(as_floats(value))
-    if state.ndim != 1 or state.type.shape == (0,):
-        raise ValueError(
-            f"The state must be a vector with at least one entry, but has shape "
-            f"{state.type.shape}. Flatten it, and reshape it inside rhs."
-        )
-    return _fix_shape(state, *_current_shapes([state]))
 
 
 def slope_of(rhs: Callable, t: Any, y: TensorVariable, args: Sequence) -> TensorVariable:
@@ -109,17 +67,17 @@ def trace(rhs: Callable, start: Any, args: Sequence) -> VectorField:
     t, y = pt.dscalar("t"), start.type("y")
     slope = slope_of(rhs, t, y, args)
     if y.type.shape == (None,) and slope.type.shape != (None,):
-        return trace(rhs, _fix_shape(start, slope.type.shape), args)
+        return trace(rhs, fix_shape(start, slope.type.shape), args)
 
     outer = _outer_variables(slope, t, y)
-    shapes = _current_shapes(outer)
+    shapes = current_shapes(outer)
     settled = [_settled_shape(*pair, y.type.shape[0]) for pair in zip(outer, shapes, strict=True)]
-    parameters, inner, unpacked = _pack(list(map(_fix_shape, outer, settled)))
+    parameters, inner, unpacked = _pack(list(map(fix_shape, outer, settled)))
     closed = clone_replace(slope, dict(zip(outer, unpacked, strict=True)))
     try:
         tape = unroll([t, y, inner], closed)
         if tape is None:
-            [shape] = _current_shapes([clone_replace(slope, {t: as_floats(0), y: start})])
+            [shape] = current_shapes([clone_replace(slope, {t: as_floats(0), y: start})])
     except (AssertionError, IndexError, ValueError) as error:
         raise ValueError(
             f"The shapes in rhs do not fit a state of shape {y.type.shape}: {error}"
@@ -178,21 +136,6 @@ def _is_fixed_view(node: Any) -> bool:
     return not is_row and all(isinstance(index, Constant) for index in node.inputs[1:])
 
 
-def _current_shapes(variables: list[TensorVariable]) -> list[tuple]:
-    """Look up the lengths that `dims` and `pm.Data` leave out of static shapes."""
-    mode = Mode("py", "fast_compile").including("ShapeOpt")
-
-    def current(variable: TensorVariable) -> tuple:
-        if None not in variable.type.shape:
-            return variable.type.shape
-        try:
-            return tuple(pytensor.function([], variable.shape, mode=mode)().tolist())
-        except MissingInputError:
-            return variable.type.shape
-
-    return [current(variable) for variable in variables]
-
-
 def _settled_shape(variable: TensorVariable, current: tuple, states: int | None) -> tuple:
     """`pm.set_data` may resize a table of doses, say, but not an axis that runs over states."""
     from_data = any(
@@ -202,12 +145,6 @@ def _settled_shape(variable: TensorVariable, current: tuple, states: int | None)
         static if from_data and now != states else now
         for static, now in zip(variable.type.shape, current, strict=True)
     )
-
-
-def _fix_shape(variable: TensorVariable, shape: tuple) -> TensorVariable:
-    pairs = enumerate(zip(variable.type.shape, shape, strict=True))
-    checks = [pt.eq(variable.shape[i], new) for i, (old, new) in pairs if old != new]
-    return pt.specify_shape(_RESIZED(variable, *checks), shape) if checks else variable
 
 
 def _pack(variables: list[TensorVariable]) -> tuple[TensorVariable, TensorVariable, list]:

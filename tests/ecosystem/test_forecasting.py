@@ -77,6 +77,38 @@ def test_an_introduced_species(few, seed):
     assert result.plot().axes[0].get_ylabel() == "abundance"
 
 
+@pytest.mark.slow
+def test_two_newcomers_that_meet(few):
+    model, idata, members = few
+    links = eco.Network("rat -> owl\nowl *-> hawk", self_limitation=True)
+    fixed = {"network": links, "growth_rate": (1, 1), "interaction": (0.5, 0.5)}
+    scenario = [eco.Introduce(name, 2, **fixed) for name in ("owl", "hawk")]
+    ends = eco.forecast(idata, scenario, [1], model=model).abundance.values.reshape(-1, 6)
+    for (growth, matrix, start), end in zip(members, ends, strict=True):
+        wider = np.pad(matrix, (0, 2))
+        wider[[4, 4, 4, 5, 5], [1, 4, 5, 4, 5]] = 0.5, -0.5, -0.5, 0.5, -0.5
+        expected = webs.scipy_path(np.r_[growth, 1, 1], wider, np.r_[start, 2, 2], [1])[0]
+        np.testing.assert_allclose(end, expected, rtol=2e-3)
+
+
+@pytest.mark.parametrize("unit", [1, 1e9])
+def test_the_solver_alone_changes_nothing(small, unit):
+    model, idata = small
+    posterior = idata.posterior.to_dataset()
+    posterior = posterior.assign(
+        interaction=posterior["interaction"] / unit, equilibrium=posterior["equilibrium"] * unit
+    )
+    rescaled = xr.DataTree.from_dict({"posterior": posterior})
+    table = eco.forecast(rescaled, eco.Pulse("cat", 1), model=model).outcomes()
+    assert (table["unchanged"] == 1).all()
+
+
+def test_an_action_shows_at_a_last_time_that_rounds_below_it(few):
+    model, idata, _ = few
+    result = eco.forecast(idata, eco.Eradicate("cat", at=0.1 + 0.2), [0.3], model=model)
+    assert result.outcomes().loc["cat", "absent"] == 1
+
+
 def test_explosions_are_reported_and_not_dropped(few):
     model, idata, _ = few
     posterior = idata.posterior.to_dataset().copy(deep=True)
@@ -92,6 +124,7 @@ def test_explosions_are_reported_and_not_dropped(few):
     np.testing.assert_allclose(table["failed"], 0.15)
     np.testing.assert_allclose(table.iloc[:, :4].sum(axis=1), 1)
     assert np.isinf(table["ratio_high"]).all()
+    assert "3 members failed" in repr(result)
     assert "3 of 20" in result.plot("bird").get_suptitle()
 
 

@@ -168,6 +168,19 @@ def test_time_series(seed):
     assert_matches(sample(model, seed), growth, matrices, weights, PAIR)
 
 
+def test_noise_goes_by_species():
+    counts = pd.DataFrame({"grass": [1.0, 2.0], "rat": [3.0, 4.0]}, [0, 1])
+    with eco.build_model(webs.small_web()):
+        observe = lambda noise, **more: eco.observe_series(counts, noise=noise, **more)
+        in_order = observe(pm.Data("sd", [1.0, 2.0, 3.0, 4.0]), initial=(1, 6))
+        by_name = observe({"rat": 2, "grass": 4}, name="again")
+        for noise in ([1, 2], {"rat": 2}):
+            with pytest.raises(ValueError, match="`noise`"):
+                observe(noise, name="wrong")
+    for surveys in (in_order, by_name):
+        assert surveys.owner.inputs[-1].eval(mode="FAST_COMPILE").tolist() == [4, 2, 4, 2]
+
+
 @slow
 def test_the_other_entry_point(seed):
     model = eco.build_model(network := webs.cascade(10))

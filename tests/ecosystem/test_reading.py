@@ -128,6 +128,19 @@ def test_any_matrix_survives_saving(tmp_path_factory, signs, numbered):
     assert flipped.signs.to_numpy().tolist() == signs
 
 
+def test_three_species_in_symbols_are_no_edge_list():
+    symbols = [["-", "+", "+"], ["-", "-", "+"], ["+", "-", "-"]]
+    assert eco.Network(symbols).signs.to_numpy().tolist() == [[-1, 1, 1], [-1, -1, 1], [1, -1, -1]]
+
+
+def test_the_table_of_links_reads_back(saved):
+    edges = [("a", "a", -1), ("b", "a", 0.3), ("a", "b", "+/-"), ("b", "b", -2)]
+    network = eco.Network(edges, magnitudes="bounds")
+    links = network.with_uncertain(["a -> b", "b -> a"], 0.2, together=True).links
+    assert eco.Network(links, magnitudes="bounds").links.equals(links)
+    assert eco.read_network(saved(links.to_csv()), magnitudes="bounds").links.equals(links)
+
+
 def test_a_file_of_numbers_alone(saved):
     network = eco.read_network(saved("1,1,0\n1,-1,1\n0,-1,-1\n"), species=SPECIES)
     assert network.signs.to_numpy().tolist() == [[1, 1, 0], [1, -1, 1], SIGNS[2]]

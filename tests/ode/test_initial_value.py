@@ -192,6 +192,7 @@ def test_gradient_is_refused():
         ({"rtol": 0}, "rtol"),
         ({"atol": [1e-9] * 3}, "atol"),
         ({"max_steps": 0}, "max_steps"),
+        ({"max_step": 1e-5}, "cannot reach time 2"),
     ],
 )
 def test_mistakes_are_caught_when_the_model_is_built(changes, message):
