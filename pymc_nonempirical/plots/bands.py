@@ -9,9 +9,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pymc_nonempirical.diagnostics.groups import group_of
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.plots import canvas
-from pymc_nonempirical.plots.canvas import SAMPLE_DIMS, Results, plain
+from pymc_nonempirical.plots.canvas import Results, plain
 
 SEARCHED = ("posterior", "prior", "predictions", "posterior_predictive", "prior_predictive")
 
@@ -186,6 +186,6 @@ def _draw_limit(ax: Axes, limit: xr.DataArray) -> dict[str, Any]:
                 "ls": "--",
             }
             [handles[f"{side} bound"]] = ax.plot(
-                values[values.dims[0]], values, color="#B2182B", **style
+                values[values.dims[0]], values, color=canvas.LIMIT_COLOUR, **style
             )
     return handles

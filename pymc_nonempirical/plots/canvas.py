@@ -18,8 +18,7 @@ Results = xr.DataTree | xr.Dataset | xr.DataArray | Mapping[str, Any]
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-PRIOR_COLOUR = "#888888"
-SAMPLE_DIMS = ("chain", "draw")
+PRIOR_COLOUR, LIMIT_COLOUR = "#888888", "#B2182B"
 # More draws than this change nothing that the eye can see.
 MOST_DRAWS = 10_000
 MOST_PANELS = 240

@@ -12,10 +12,16 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.plots import canvas
-from pymc_nonempirical.plots.canvas import SAMPLE_DIMS, Results, plain
+from pymc_nonempirical.plots.canvas import Results, plain
 
 MOST_PAIRED, MOST_POINTS = 8, 1500
+# A panel says so if it leaves out this share of the draws.
+NOTED_SHARE = 0.005
+
+#: Flat draws by the label of the result, then by the name of the element.
+Columns = dict[str, dict[str, np.ndarray]]
 
 
 def marginals(
@@ -28,16 +34,7 @@ def marginals(
 
     ``results`` may also hold Datasets, such as ``idata.posterior.to_dataset()`` after a transform.
     """
-    columns, names = _columns(results, var_names)
-    figure, grid = canvas.panels(len(names), (2.8, 1.9))
-    handles = {}
-    for ax, name in zip(grid, names, strict=True):
-        for label, colour in canvas.colours_for(columns, colors).items():
-            if name in columns[label]:
-                handles[label] = draw_density(ax, columns[label][name], colour)
-        ax.set_title(plain(name), fontsize="medium")
-    canvas.add_legend(figure, handles)
-    return figure
+    return density_panels(_columns(results, var_names), (2.8, 1.9), colors)
 
 
 def pairs(
@@ -50,7 +47,8 @@ def pairs(
 
     It takes up to 8 parameters; without ``var_names``, the first 8.
     """
-    columns, names = _columns(results, var_names)
+    columns = _columns(results, var_names)
+    names = _names(columns)
     if len(names) > MOST_PAIRED and var_names is not None:
         raise ValueError(
             f"That is {len(names)} parameters, and `pairs` takes {MOST_PAIRED}. Select elements "
@@ -77,7 +75,7 @@ def pairs(
             if across is None or up is None:
                 continue
             if row == column:
-                handles[label] = draw_density(ax, across, colour)
+                handles[label] = _draw_density(ax, across, colour)
             else:
                 some = slice(None, None, 1 + len(across) // MOST_POINTS)
                 ax.plot(across[some], up[some], ".", color=colour, ms=2, alpha=0.4, rasterized=True)
@@ -88,30 +86,54 @@ def pairs(
     return figure
 
 
-def draw_density(ax: Axes, values: np.ndarray, colour: Any) -> Any:
+def density_panels(
+    columns: Columns, size: tuple[float, float], colors: Mapping[str, Any] | None = None
+) -> Figure:
+    """Draw a panel for each element, with a density for each result that has it."""
+    names, handles = _names(columns), {}
+    figure, grid = canvas.panels(len(names), size)
+    for ax, name in zip(grid, names, strict=True):
+        for label, colour in canvas.colours_for(columns, colors).items():
+            if name in columns[label]:
+                handles[label] = _draw_density(ax, columns[label][name], colour)
+        # Ticks, and placing titles clear of them, take most of the time in a large figure.
+        ax.set_title(plain(name), fontsize="medium", y=1)
+        ax.locator_params("x", nbins=4)
+    canvas.add_legend(figure, handles)
+    return figure
+
+
+def _draw_density(ax: Axes, values: np.ndarray, colour: Any) -> Any:
     """Draw a density, or the shares of a few distinct values; return the line."""
-    values = values[np.isfinite(values)].astype(float)
+    shown = values[np.isfinite(values)].astype(float)
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
-    distinct, counts = np.unique(values, return_counts=True)
+    distinct, counts = np.unique(shown, return_counts=True)
     if len(distinct) <= 30:
         ax.vlines(distinct, 0, counts / counts.sum(), color=colour, alpha=0.5)
-        return ax.plot(distinct, counts / counts.sum(), "o", color=colour, ms=4)[0]
-    # A few far outliers would squeeze everything else into one pixel.
-    low, high = np.quantile(values, [0.02, 0.98])
-    shown = (
-        values[np.abs(values - (low + high) / 2) <= 1.5 * (high - low)] if high > low else values
-    )
-    grid, density, _ = array_stats.kde(shown, grid_len=256, bw="silverman")
-    ax.fill_between(grid, density, color=colour, alpha=0.15, lw=0)
-    return ax.plot(grid, density, color=colour)[0]
+        [line] = ax.plot(distinct, counts / counts.sum(), "o", color=colour, ms=4)
+    else:
+        # A few far outliers would squeeze everything else into one pixel.
+        low, high = np.quantile(shown, [0.02, 0.98])
+        if high > low:
+            shown = shown[np.abs(shown - (low + high) / 2) <= 1.5 * (high - low)]
+        grid, density, _ = array_stats.kde(shown, grid_len=256, bw="silverman")
+        ax.fill_between(grid, density, color=colour, alpha=0.15, lw=0)
+        [line] = ax.plot(grid, density, color=colour)
+    if (hidden := 1 - len(shown) / len(values)) >= NOTED_SHARE:
+        note = "\n" * len(ax.texts) + f"{hidden:.1%} not shown"
+        ax.text(
+            1, 1, note, color=colour, size="x-small", ha="right", va="top", transform=ax.transAxes
+        )
+    return line
 
 
-def _columns(
-    results: Results, var_names: Sequence[str] | str | None
-) -> tuple[dict[str, dict[str, np.ndarray]], list[str]]:
-    columns = {
+def _columns(results: Results, var_names: Sequence[str] | str | None) -> Columns:
+    return {
         label: canvas.scalars(canvas.select(canvas.draws_of(result), var_names), SAMPLE_DIMS)
         for label, result in canvas.by_label(results).items()
     }
-    return columns, list(dict.fromkeys(name for column in columns.values() for name in column))
+
+
+def _names(columns: Columns) -> list[str]:
+    return list(dict.fromkeys(name for column in columns.values() for name in column))

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pymc_nonempirical.diagnostics.groups import group_of
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.plots import canvas
-from pymc_nonempirical.plots.canvas import PALETTE, SAMPLE_DIMS, Results, plain
-from pymc_nonempirical.plots.distributions import draw_density
+from pymc_nonempirical.plots.canvas import PALETTE, Results, plain
+from pymc_nonempirical.plots.distributions import density_panels
 
 PATH_TITLES = {
     "temperature": "temperature",
@@ -49,19 +49,12 @@ def margins(results: Results) -> Figure:
         label: canvas.scalars(canvas.draws_of(group_of(result, "constraint_margins")), SAMPLE_DIMS)
         for label, result in canvas.by_label(results).items()
     }
-    names = list(dict.fromkeys(name for column in columns.values() for name in column))
-    if not names:
+    if not any(columns.values()):
         raise ValueError("The run had no constraints. Add a `pne.Constraint`, and sample again.")
-    figure, grid = canvas.panels(len(names))
-    handles = {}
-    for ax, name in zip(grid, names, strict=True):
-        for label, colour in canvas.colours_for(columns, None).items():
-            if name in columns[label]:
-                handles[label] = draw_density(ax, columns[label][name], colour)
-        ax.axvline(0, color="#B2182B", ls="--")
-        ax.set_title(plain(name), fontsize="medium")
+    figure = density_panels(columns, (3.2, 2.4))
+    for ax in figure.axes:
+        ax.axvline(0, color=canvas.LIMIT_COLOUR, ls="--")
         ax.set_xlabel("distance from the limit")
-    canvas.add_legend(figure, handles)
     return figure
 
 

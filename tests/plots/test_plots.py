@@ -59,6 +59,14 @@ def test_marginals_are_densities(runs):
     assert "slope[cat]" in texts(figure)
 
 
+def test_a_far_mode_that_is_left_out_is_noted(seed):
+    x = np.random.default_rng(seed).normal(size=(1, 1000))
+    noted = lambda: texts(pne.plots.marginals(xr.Dataset({"x": (("chain", "draw"), x)})))
+    assert "not shown" not in noted()
+    x[0, :10], x[0, 10:15] = 100, np.nan
+    assert "1.5% not shown" in noted()
+
+
 @pytest.mark.parametrize(
     ("draw", "panels"),
     [
