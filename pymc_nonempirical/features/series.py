@@ -44,7 +44,7 @@ def trend(y: Any, times: Any = None) -> TensorVariable:
     """
     y, times = as_series(y, times)
     centred = times - times.mean()
-    return ((y - y[..., :1]) * centred).sum(axis=-1) / (centred**2).sum()
+    return ((y - y[..., 0, None]) * centred).sum(axis=-1) / (centred**2).sum()
 
 
 def increasing(y: Any) -> TensorVariable:
@@ -123,4 +123,6 @@ def precision(output: Any, before: Any, after: Any) -> TensorVariable:
 def _relative_excursions(output: Any, before: Any, after: Any) -> TensorVariable:
     output, before, after = as_series(output)[0], as_floats(before), as_floats(after)
     stimulus = abs((after - before) / before)
-    return abs((output - output[..., :1]) / output[..., :1]) / stimulus[..., None]
+    # A slice of a series whose length is not static would not broadcast.
+    rest = output[..., 0, None]
+    return abs((output - rest) / rest) / stimulus[..., None]

@@ -56,6 +56,22 @@ def test_a_failed_simulation_stays_nan(feature):
     assert np.isnan(value(feature([1, 2, np.nan, 4, 5])))
 
 
+def test_a_series_of_unknown_length(series):
+    def features_of(y, times):
+        return [
+            *(feature(y, times) for feature in (features.trend, features.period)),
+            *(feature(y, 1, 2) for feature in (features.sensitivity, features.precision)),
+            features.response(y, times, 1, 4),
+            features.settling_time(y, times, 0.5),
+            features.increasing(y),
+            features.oscillation(y),
+        ]
+
+    inputs = pt.matrix(), pt.vector()
+    found = function(inputs, features_of(*inputs))(series, TIMES)
+    assert_allclose(found, value(features_of(series, TIMES)))
+
+
 def test_mismatched_times_are_refused(series):
     with pytest.raises(ValueError, match="one time for each"):
         features.trend(series.T, TIMES)
