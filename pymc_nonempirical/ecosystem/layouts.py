@@ -140,26 +140,33 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
         for role in ("source", "affected", "sign"):
             if not cells[role].text:
                 raise ValueError(f"The link's {role} is missing at {cells[role]}. Fill it in.")
+        # R writes a blank as NA, which must not become the name of a group.
+        for role in ("probability", "group", "bound"):
+            if cells[role].text == "NA":
+                cells[role] = cells[role]._replace(text="")
         chance = cells["probability"]
         if chance.text and not (chance.is_number and 0 < chance.number() <= 1):
             raise ValueError(f"{chance.text!r} at {chance} must be above 0 and at most 1.")
         ends, where = (cells["source"].text, cells["affected"].text), str(cells["sign"])
         named += ends
         doubt = chance.number() if chance.text else 1.0, cells["group"].text
-        value = _value(cells["sign"], where)
-        # As in `Network.links`, where every row is a link and a sign of 0 is unknown.
-        if (bound := cells["bound"]).text:
-            if not (bound.is_number and 0 < bound.number() < float("inf")):
-                raise ValueError(f"The bound {bound.text!r} at {bound} must be a positive number.")
-            if not abs(value) > 0 and bound.number() != 1:
-                raise ValueError(
-                    f"A link of unknown sign has a bound of 1, not {bound.text} as at {bound}. "
-                    "Bound it with `build_model(interaction=...)`."
-                )
-            value = value * bound.number() or UNKNOWN
-        if value:
+        if value := _bounded(_value(cells["sign"], where), cells["bound"]):
             links.append(Link(*ends, value, where, *doubt))
     return Written(_distinct(named), links)
+
+
+def _bounded(value: float, bound: Cell) -> float:
+    """Read a sign and a bound as `Network.links` has them, where a sign of 0 is unknown."""
+    if not bound.text:
+        return value
+    if not (bound.is_number and 0 < bound.number() < float("inf")):
+        raise ValueError(f"The bound {bound.text!r} at {bound} must be a positive number.")
+    if not abs(value) > 0 and bound.number() != 1:
+        raise ValueError(
+            f"A link of unknown sign has a bound of 1, not {bound.text} as at {bound}. "
+            "Bound it with `build_model(interaction=...)`."
+        )
+    return value * bound.number() or UNKNOWN
 
 
 def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, list[Cell]]]]:

@@ -15,8 +15,9 @@ def tidy(name: object) -> str:
 
 
 def key(name: object) -> str:
-    """Return what is left of a name once case and the way of joining words are ignored."""
-    return re.sub(r"[\s_.]+", " ", tidy(name).casefold().replace("\u2019", "'")).strip()
+    """Return what is left of a name once case, width and the way of joining words are ignored."""
+    letters = unicodedata.normalize("NFKC", tidy(name)).casefold().replace("\u2019", "'")
+    return re.sub(r"[\s_.]+", " ", letters).strip()
 
 
 def indices(species: Sequence[str], names: object, context: str) -> np.ndarray:

@@ -31,8 +31,8 @@ class Network:
     ----------
     data : DataFrame, array, list or str
         A matrix of signs; an edge list, as ``(from, to, sign)`` or a DataFrame with those
-        columns and optionally ``probability`` and ``group``; or QPress text. A sign is 1 or -1,
-        or ``"+/-"`` if it is unknown.
+        columns and optionally ``probability`` and ``group``; another network's `links`; or QPress
+        text. A sign is 1 or -1, or ``"+/-"`` if it is unknown.
     species : list of str, optional
         Names for a matrix that has none.
     orientation : {"column-affects-row", "row-affects-column"}

@@ -35,7 +35,8 @@ def admit(
     species = [*old.species, name]
     scale = np.append(dynamics.scale, priors.scale_of(action.abundance_scale, [name], None))
 
-    left = {_ends(link) for other in later for link in _own_links(other)}
+    others = [other for other in later if names.key(other.species) != names.key(name)]
+    left = {_ends(link) for other in others for link in _own_links(other)}
     added = [link for link in _own_links(action) if _ends(link) not in left]
     if not added:
         raise ValueError(f"{action} gives {name!r} no link with itself or the species before it.")

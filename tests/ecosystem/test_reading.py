@@ -30,6 +30,7 @@ SAME = {
     "no names down the side": "Red fox,rabbit,grass\n-1,1,0\n-1,-1,1\n0,-1,-1\n",
     "no header": CLEAN.partition("\n")[2],
     "edge list": "Our links\nFrom,To,Sign\n" + EDGE_LINES,
+    "full-width letters": "from,to,sign\n" + EDGE_LINES.replace("grass,grass", "grass,\uff47rass"),
     "bare edge list": EDGE_LINES,
     "QPress": "Red fox -* Red fox\nrabbit *-> Red fox # prey\nrabbit -* rabbit\n\n"
     "rabbit <-* grass\ngrass *-* grass",
@@ -139,6 +140,11 @@ def test_the_table_of_links_reads_back(saved):
     links = network.with_uncertain(["a -> b", "b -> a"], 0.2, together=True).links
     assert eco.Network(links, magnitudes="bounds").links.equals(links)
     assert eco.read_network(saved(links.to_csv()), magnitudes="bounds").links.equals(links)
+
+
+def test_the_na_of_r_is_no_group(saved):
+    text = "from,to,sign,probability,group\na,b,1,0.5,NA\nb,a,-1,0.5,NA\na,a,-1,NA,NA\n"
+    assert eco.read_network(saved(text)).group_names == ("b -> a", "a -> b")
 
 
 def test_a_file_of_numbers_alone(saved):
