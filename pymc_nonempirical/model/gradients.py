@@ -92,6 +92,11 @@ class SmoothModel(CompiledModel):
         twin.recorder = Program([*parts, weights], graphs.data, [], outputs)
         twin.target = replace(self.target, dimension=self.target.dimension + len(names))
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether it has a `Constraint`, hard or doubted, or an ordering."""
+        return bool(self.constraint_names or self.target.constraints)
+
     def load(self) -> None:
         super().load()
         self._twin.recorder.load()

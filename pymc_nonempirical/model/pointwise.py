@@ -1,6 +1,7 @@
 """A model's log density in PyMC's own unconstrained space, for the steps of ``pm.sample``."""
 
 from collections.abc import Mapping, Sequence
+from math import isfinite
 
 import numpy as np
 import pymc as pm
@@ -93,8 +94,11 @@ class PointDensity:
         """Return the log density, then any gradient. A failure has a log density of -inf."""
         out = np.empty(self.width)
         status = self.program.call(position, out[:0], out, rng)
-        if status != COMPLETE or not np.isfinite(out).all():
+        if status != COMPLETE or not isfinite(out[0]):
             out[:], out[0] = 0, -np.inf
+        elif self.width > 1 and not np.isfinite(out).all():
+            # As in a branch of `switch` that is not taken. Any drift keeps a Langevin move exact.
+            out[~np.isfinite(out)] = 0
         return out
 
     def discrepancy(self, position: np.ndarray, rng: np.random.Generator) -> float:

@@ -69,11 +69,16 @@ def correct(
         advance(COLLECTING)
 
     later = chain.state.particles[:, chain.state.particles.shape[1] // 4 + 1 :]
-    valid = flowed[np.isfinite(target.log_prior(flowed) + target.log_likelihood(flowed))]
+    valid = flowed[np.isfinite(log_density(target, flowed))]
     changes = _moments(target, later, later).mean(axis=1)
     changes -= _moments(target, valid, later).mean(axis=0)
     keep_ends()
     return Correction(float(np.abs(changes.mean(axis=0)).max()), _differ(changes), settled)
+
+
+def log_density(target: Target, rows: np.ndarray) -> np.ndarray:
+    """Return the log of prior times likelihood, without the constraints."""
+    return target.log_prior(rows) + target.log_likelihood(rows)
 
 
 def _keep_nearest(target: Target, chain: Chain) -> None:
@@ -82,7 +87,7 @@ def _keep_nearest(target: Target, chain: Chain) -> None:
     The thresholds of the constraints are then as low as those particles allow.
     """
     state = chain.state
-    rows = state.rows[np.isfinite(target.log_prior(state.rows) + target.log_likelihood(state.rows))]
+    rows = state.rows[np.isfinite(log_density(target, state.rows))]
     rows = rows[np.isfinite(target.discrepancies(rows)).all(axis=1)]
     if len(rows) < 8:
         unmet = replace(state, thresholds=np.full_like(state.thresholds, np.inf))
@@ -109,12 +114,9 @@ def _moments(target: Target, rows: np.ndarray, reference: np.ndarray) -> np.ndar
     def standard(values: np.ndarray, like: np.ndarray) -> np.ndarray:
         return (values - like.mean(axis=0)) / np.maximum(like.std(axis=0), 1e-300)
 
-    def log_density(rows: np.ndarray) -> np.ndarray:
-        return (target.log_prior(rows) + target.log_likelihood(rows))[..., None]
-
     reference = reference.reshape(-1, target.width)
     scores = standard(target.positions(rows), target.positions(reference))
-    heights = standard(log_density(rows), log_density(reference))
+    heights = standard(log_density(target, rows), log_density(target, reference))[..., None]
     # Half a change in variance is the change in standard deviation.
     return np.concatenate([scores, scores**2 / 2, heights], axis=-1)
 

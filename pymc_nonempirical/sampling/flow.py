@@ -163,8 +163,7 @@ class _Run:
     def finish(self, correct: bool | None) -> str | None:
         """Test the particles by exact moves, and keep the better set. Return what to warn of."""
         flowed, doubt = self.chain.state, self._doubt()
-        fit = self.target.log_prior(flowed.rows) + self.target.log_likelihood(flowed.rows)
-        impossible = not np.isfinite(fit).all()
+        impossible = not np.isfinite(correction.log_density(self.target, flowed.rows)).all()
         if correct is not None and not correct:
             if impossible:
                 raise CalibrationError(
@@ -174,9 +173,7 @@ class _Run:
             return doubt and f"{doubt} Leave out `correct=False`, so that exact moves mend it."
 
         self.phase = "exact moves"
-        certain = bool(
-            correct or impossible or self.model.constraint_names or self.target.constraints
-        )
+        certain = bool(correct or impossible or self.model.is_constrained)
         certain |= self.flow.surrogate_error > surrogate.TRUSTED_ERROR
         found = correction.correct(self.chain, self.dispatcher, not certain, self.flow.watch)
         for name in ("evaluations", "failures"):
@@ -287,7 +284,7 @@ def _check_model(model: SmoothModel, particles: int, method: str, correct: bool 
             f"Ask for at least {2 * dimension + 1} `particles`."
         )
     if correct is not None and not correct:
-        if model.constraint_names or model.target.constraints:
+        if model.is_constrained:
             raise ValueError(
                 "Only exact moves honour a constraint or an ordering. Leave out `correct=False`."
             )

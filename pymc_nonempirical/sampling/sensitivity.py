@@ -9,6 +9,7 @@ import xarray as xr
 from pymc.model.core import modelcontext
 
 from pymc_nonempirical.diagnostics.evidence import evidence
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.model.constraint import Selection, select_constraints, with_bound
 from pymc_nonempirical.sampling.sample import sample
 
@@ -41,7 +42,8 @@ def sensitivity(
         ``evidence`` holds ``log_z`` and ``se``, and ``summary`` each variable's mean, sd and
         quantiles along ``statistic``. Both have the dim ``case``: the bound's values, or
         ``"as stated"`` and ``"without <name>"``. The difference in ``log_z`` between those two
-        is the log probability that the constraint holds, given everything else.
+        is the log probability that the constraint holds, given everything else. A dim or
+        variable of the model that is named ``case`` or ``statistic`` gains the prefix ``model_``.
     """
     model = modelcontext(model)
     if "checkpoint" in options:
@@ -83,7 +85,9 @@ def sensitivity(
 
 
 def _summary(draws: xr.Dataset) -> xr.Dataset:
-    dims = ("chain", "draw")
+    dims = SAMPLE_DIMS
+    taken = [name for name in ("case", "statistic") if name in {*draws.dims, *draws.variables}]
+    draws = draws.rename({name: f"model_{name}" for name in taken})
     statistics = {"mean": draws.mean(dims), "sd": draws.std(dims)}
     statistics |= {k: draws.quantile(q, dims).drop_vars("quantile") for k, q in QUANTILES.items()}
     joined = xr.concat(list(statistics.values()), "statistic", data_vars="all")

@@ -40,10 +40,14 @@ class _ChainStep(BlockedStep):
     def __init__(
         self,
         vars: Sequence[Variable] | Variable | None,
-        model: pm.Model | None,
-        rng: Any,
-        initial_point: Values | None,
+        *,
+        model: pm.Model | None = None,
+        rng: Any = None,
+        initial_point: Values | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        blocked: bool = True,
     ) -> None:
+        # `BlockedStep.__new__` reads `blocked`, and `compile_kwargs` has nothing to set.
         self.model = model = modelcontext(model)
         self.vars = model.value_vars if vars is None else get_value_vars_from_user_vars(vars, model)
         self.rng, self.tune = get_random_generator(rng), True
@@ -204,8 +208,9 @@ class AdaptiveMetropolis(_ChainStep):
     recompute_after : int, optional
         Simulate the current point again after this many rejections in a row. That frees a stuck
         chain on a noisy model, but changes the distribution sampled.
-    model, rng, initial_point, compile_kwargs, blocked
-        As for PyMC's steps. The model is always compiled by numba.
+    **step_options
+        ``model``, ``rng``, ``initial_point``, ``compile_kwargs`` and ``blocked``, as for PyMC's
+        steps. The model is always compiled by numba.
     """
 
     name = "adaptive_metropolis"
@@ -219,16 +224,12 @@ class AdaptiveMetropolis(_ChainStep):
         scale: float | None = None,
         moves: int | None = None,
         recompute_after: int | None = None,
-        model: pm.Model | None = None,
-        rng: Any = None,
-        initial_point: Values | None = None,
-        compile_kwargs: dict[str, Any] | None = None,
-        blocked: bool = True,
+        **step_options: Any,
     ) -> None:
         _check_settings(moves, "scale", scale)
         if recompute_after is not None:
             check_count("recompute_after", recompute_after)
-        super().__init__(vars, model, rng, initial_point)
+        super().__init__(vars, **step_options)
         self.moves = moves or self.dimension
         self.kernel = Kernel(
             self._covariance(covariance),
@@ -258,8 +259,9 @@ class Langevin(_ChainStep):
         As for `AdaptiveMetropolis`.
     moves : int, optional
         Proposals per draw; by default 2, plus one for every 4 parameters.
-    model, rng, initial_point, compile_kwargs, blocked
-        As for PyMC's steps. The model is always compiled by numba.
+    **step_options
+        ``model``, ``rng``, ``initial_point``, ``compile_kwargs`` and ``blocked``, as for PyMC's
+        steps. The model is always compiled by numba.
     """
 
     name = "langevin"
@@ -274,14 +276,10 @@ class Langevin(_ChainStep):
         covariance: ArrayLike | None = None,
         adapt: bool = True,
         moves: int | None = None,
-        model: pm.Model | None = None,
-        rng: Any = None,
-        initial_point: Values | None = None,
-        compile_kwargs: dict[str, Any] | None = None,
-        blocked: bool = True,
+        **step_options: Any,
     ) -> None:
         _check_settings(moves, "step_size", step_size)
-        super().__init__(vars, model, rng, initial_point)
+        super().__init__(vars, **step_options)
         self.moves = moves or 2 + self.dimension // 4
         usual, acceptance = (1.65, 0.574) if adjusted else (0.4, 0.99)
         self.kernel = Kernel(

@@ -1,4 +1,5 @@
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -29,6 +30,14 @@ def test_dropping_each_constraint(seed):
     )
     expected = {"as stated": -1.0927, "without slow_start": -0.3757, "without recovery": -0.4331}
     assert result["evidence"]["log_z"].to_series().to_dict() == pytest.approx(expected, abs=0.06)
+
+
+@pytest.mark.slow
+def test_a_model_with_cases_of_its_own(seed):
+    with pm.Model(coords={"case": ["a", "b", "c"]}):
+        pne.Constraint("high", pm.Normal("x", dims="case")[0] > 0)
+        means = pne.sensitivity(random_seed=seed)["summary"]["x"].sel(statistic="mean")
+    assert means.sel(model_case="a").values == pytest.approx([(2 / np.pi) ** 0.5, 0], abs=0.07)
 
 
 @pytest.mark.parametrize(

@@ -170,6 +170,15 @@ def test_steps_share_a_model_and_see_new_data(seed):
 
 
 @pytest.mark.slow
+def test_langevin_enters_where_the_gradient_is_nan(seed):
+    with pm.Model():
+        x = pm.Normal("x", initval=1.0)
+        # Zero everywhere, but below 0 its gradient is 0 times infinity.
+        pm.Potential("flat", 1e-12 * pm.math.sqrt(x * (x > 0)))
+        assert_near(run(pne.Langevin(), seed), {"x": (0, 1)})
+
+
+@pytest.mark.slow
 def test_no_valid_start_is_an_error(seed):
     with pm.Model():
         pne.Constraint("negative", pm.Normal("x") ** 2 <= -1)
