@@ -1,6 +1,7 @@
 """The observed samples, with the distances that compare other samples to them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +14,12 @@ from pymc_nonempirical.cil.inputs import (
     checked_shape,
     field_amplitudes,
 )
+from pymc_nonempirical.cil.kernels import all_finite
+from pymc_nonempirical.cil.radii import Radii
 from pymc_nonempirical.cil.tables import Table
 
 # A set of samples as each distance has prepared it.
-type Prepared = list[np.ndarray]
+type Prepared = list[Any]
 
 
 def subset(samples: Prepared, index: slice | np.ndarray) -> Prepared:
@@ -37,7 +40,7 @@ class Comparison:
         self.count = sum(each.count for each in self.distances)
         # Whatever the distance, fields this much fainter than every observed one are no pattern.
         is_field = self.observed.ndim > 2
-        self._faintest = FLAT * field_amplitudes(self.observed).min() if is_field else 0.0
+        self._faintest = FLAT * float(field_amplitudes(self.observed).min()) if is_field else 0.0
 
     def _prepare(self, samples: np.ndarray) -> Prepared:
         return [distance.prepare(samples) for distance in self.distances]
@@ -45,7 +48,7 @@ class Comparison:
     def prepare(self, samples: ArrayLike, size: int) -> Prepared:
         """Check and prepare a simulation; raise `UnusableSamplesError` if it is flat or failed."""
         samples = checked_shape(samples, size, self.observed)
-        if not np.isfinite(samples).all():
+        if not all_finite(samples):
             raise UnusableSamplesError("The simulation holds NaN or infinite values.")
         if self._is_flat(samples):
             raise UnusableSamplesError("The simulation is flat.")
@@ -53,13 +56,13 @@ class Comparison:
 
     def _is_flat(self, samples: np.ndarray) -> bool:
         # Each test looks first at a few entries, which nearly always settles it.
-        first = samples[0]
-        if len(samples) > 1 and first.flat[0] == samples.flat[-first.size]:  # noqa: SIM102
-            if (samples == first).all():
+        count, corner = len(samples), samples.item(0)
+        if count > 1 and corner == samples.item(samples.size // count):  # noqa: SIM102
+            if (samples == samples[0]).all():
                 return True
         return bool(
             self._faintest
-            and abs(first.flat[0] - first.flat[1]) < 2 * self._faintest
+            and abs(corner - samples.item(1)) < 2 * self._faintest
             and field_amplitudes(samples).max() < self._faintest
         )
 
@@ -68,11 +71,11 @@ class Comparison:
         sides = zip(self.distances, a, b, strict=True)
         return [table for distance, x, y in sides for table in distance.tables(x, y)]
 
-    def vector(self, a: Prepared, b: Prepared, radii: list[np.ndarray]) -> np.ndarray:
-        """Return the share of pairs within each radius of each distance."""
+    def vectors(self, a: Prepared, b: Prepared, radii: Radii, block: int) -> np.ndarray:
+        """Return the eCDF vector between `b` and each `block` samples of `a`, one per row."""
         parts, start = [], 0
         for distance, x, y in zip(self.distances, a, b, strict=True):
             stop = start + distance.count
-            parts.append(distance.ecdf(x, y, radii[start:stop]))
+            parts.append(distance.vectors(x, y, radii[start:stop], block))
             start = stop
-        return np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

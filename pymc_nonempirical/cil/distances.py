@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, product
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from pymc_nonempirical.cil import kernels
+from pymc_nonempirical.cil import euclidean, kernels
 from pymc_nonempirical.cil.inputs import UnusableSamplesError, checked_positive
-from pymc_nonempirical.cil.tables import DistanceTable, PooledTable, Table, joined_ecdf
+from pymc_nonempirical.cil.radii import Radii
+from pymc_nonempirical.cil.tables import DistanceTable, PooledTable, Table, block_vectors
 
 # Pairs compared at once when only their eCDF is wanted.
 _TILE = 250_000
@@ -32,24 +33,29 @@ class Distance(ABC):
         """Fix any setting that is learned from the data."""
         return self
 
-    def prepare(self, samples: np.ndarray) -> np.ndarray:
-        """Do the work that is needed once per sample, keeping samples on the first axis."""
+    def prepare(self, samples: np.ndarray) -> Any:
+        """Do the work that is needed once per sample. The result is indexed by sample."""
         return samples
 
     @abstractmethod
-    def tables(self, a: np.ndarray, b: np.ndarray) -> list[Table]:
+    def tables(self, a: Any, b: Any) -> list[Table]:
         """Compare two sets of prepared samples."""
 
-    def ecdf(self, a: np.ndarray, b: np.ndarray, radii: list[np.ndarray]) -> np.ndarray:
-        """Return the share of pairs within each radius, holding few distances at a time."""
-        step = max(1, _TILE // len(b))
-        if step >= len(a):
-            return joined_ecdf(self.tables(a, b), radii)
-        shares = np.zeros(sum(map(len, radii)))
-        for start in range(0, len(a), step):
-            tile = a[start : start + step]
-            shares += len(tile) * joined_ecdf(self.tables(tile, b), radii)
-        return shares / len(a)
+    def vectors(self, a: Any, b: Any, radii: Radii, block: int) -> np.ndarray:
+        """For each `block` samples of `a`, the share of its pairs with `b` within each radius."""
+        if len(a) * len(b) <= _TILE or len(b) == 1:
+            return self._tile_vectors(a, b, radii, block)
+        if len(a) > block:
+            step = max(1, _TILE // (block * len(b))) * block
+            parts = [a[start : start + step] for start in range(0, len(a), step)]
+            return np.concatenate([self.vectors(part, b, radii, block) for part in parts])
+        step = max(1, _TILE // block)
+        parts = [b[start : start + step] for start in range(0, len(b), step)]
+        shares = [len(part) * self._tile_vectors(a, part, radii, block) for part in parts]
+        return np.sum(shares, axis=0) / len(b)
+
+    def _tile_vectors(self, a: Any, b: Any, radii: Radii, block: int) -> np.ndarray:
+        return block_vectors(self.tables(a, b), radii, block)
 
 
 type DistanceLike = Distance | str | Callable[[np.ndarray, np.ndarray], float]
@@ -68,9 +74,14 @@ class Euclidean(Distance):
 
     scale: ArrayLike | Literal["range"] | None = None
 
-    def fitted(self, observed: np.ndarray) -> "Euclidean":
-        if self.scale is None:
-            return self
+    def fitted(self, observed: np.ndarray) -> Distance:
+        scaled = self if self.scale is None else Euclidean(self._checked_scale(observed))
+        if observed[0].size <= _FEW_COORDINATES:
+            return scaled
+        # Any point among the data serves to centre them.
+        return _LongEuclidean(scaled, centre=scaled.prepare(observed[:16]).mean(axis=0))
+
+    def _checked_scale(self, observed: np.ndarray) -> np.ndarray:
         if isinstance(self.scale, str):
             if self.scale != "range":
                 raise ValueError(f"scale must be 'range' or numbers, not {self.scale!r}.")
@@ -82,7 +93,7 @@ class Euclidean(Distance):
                 "Every scale must be positive and finite; with scale='range', every entry must "
                 "vary between the observed samples. Give the scales as numbers."
             )
-        return Euclidean(scale)
+        return scale
 
     def prepare(self, samples: np.ndarray) -> np.ndarray:
         if self.scale is not None:
@@ -90,14 +101,27 @@ class Euclidean(Distance):
         return samples.reshape(len(samples), -1)
 
     def tables(self, a: np.ndarray, b: np.ndarray) -> list[Table]:
-        if a.shape[1] <= _FEW_COORDINATES:
-            return [DistanceTable(cdist(a, b))]
-        return [DistanceTable(kernels.euclidean_distances(a[:, None], b[:, None])[0])]
+        return [DistanceTable(cdist(a, b))]
 
-    def ecdf(self, a: np.ndarray, b: np.ndarray, radii: list[np.ndarray]) -> np.ndarray:
-        if a.shape[1] <= _FEW_COORDINATES:
-            return kernels.point_ecdf(a, b, radii[0])
-        return super().ecdf(a, b, radii)
+    def vectors(self, a: Any, b: Any, radii: Radii, block: int) -> np.ndarray:
+        return euclidean.point_ecdfs(a, b, radii[0], block)
+
+
+@dataclass(frozen=True, eq=False)
+class _LongEuclidean(Distance):
+    """`Euclidean` by matrix products, for samples of many entries."""
+
+    scaled: Euclidean
+    centre: np.ndarray
+
+    def prepare(self, samples: np.ndarray) -> euclidean.Vectors:
+        return euclidean.Vectors.around(self.centre, self.scaled.prepare(samples))
+
+    def tables(self, a: Any, b: Any) -> list[Table]:
+        return [DistanceTable(euclidean.distances(a.exact[:, None], b.exact[:, None])[0])]
+
+    def _tile_vectors(self, a: Any, b: Any, radii: Radii, block: int) -> np.ndarray:
+        return euclidean.vector_ecdfs(a, b, radii[0], block)
 
 
 @dataclass(frozen=True)
@@ -138,13 +162,14 @@ class Feature(Distance):
 
     function: Callable[[np.ndarray], ArrayLike]
     distance: DistanceLike = field(default_factory=Euclidean)
+    _inner: Distance = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        as_distance(self.distance)
+        object.__setattr__(self, "_inner", as_distance(self.distance))
 
     @property
     def count(self) -> int:
-        return as_distance(self.distance).count
+        return self._inner.count
 
     def _features(self, samples: np.ndarray) -> np.ndarray:
         features = np.asarray(self.function(samples), dtype=float, order="C")
@@ -153,21 +178,21 @@ class Feature(Distance):
                 f"A Feature's function returned shape {features.shape} for {len(samples)} samples. "
                 "It is given all samples at once, and must keep them along the first axis."
             )
-        if not np.isfinite(features).all():
+        if not kernels.all_finite(features):
             raise UnusableSamplesError("A Feature is NaN or infinite for some samples.")
         return features
 
     def fitted(self, observed: np.ndarray) -> "Feature":
-        return replace(self, distance=as_distance(self.distance).fitted(self._features(observed)))
+        return replace(self, distance=self._inner.fitted(self._features(observed)))
 
-    def prepare(self, samples: np.ndarray) -> np.ndarray:
-        return as_distance(self.distance).prepare(self._features(samples))
+    def prepare(self, samples: np.ndarray) -> Any:
+        return self._inner.prepare(self._features(samples))
 
-    def tables(self, a: np.ndarray, b: np.ndarray) -> list[Table]:
-        return as_distance(self.distance).tables(a, b)
+    def tables(self, a: Any, b: Any) -> list[Table]:
+        return self._inner.tables(a, b)
 
-    def ecdf(self, a: np.ndarray, b: np.ndarray, radii: list[np.ndarray]) -> np.ndarray:
-        return as_distance(self.distance).ecdf(a, b, radii)
+    def vectors(self, a: Any, b: Any, radii: Radii, block: int) -> np.ndarray:
+        return self._inner.vectors(a, b, radii, block)
 
 
 def time_derivative(dt: float, *, axis: int = 0, distance: DistanceLike = "euclidean") -> Feature:

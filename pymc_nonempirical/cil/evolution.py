@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Maps a position to how far it is from feasible, then its cost. Neither is NaN.
-type Objective = Callable[[np.ndarray], tuple[float, float]]
+# Maps positions, one per row, to rows of scores that are compared from left to right: measures of
+# infeasibility, which are all zero where it is feasible, and last the cost. None is NaN.
+type Objective = Callable[[np.ndarray], np.ndarray]
 
 _CROSSOVER = 0.9
 _STEP_RANGE = (0.4, 0.9)
@@ -14,15 +15,19 @@ _DUEL = 32
 
 
 class Population(NamedTuple):
-    """Positions, one per row, and their latest (violation, cost)."""
+    """Positions, one per row, and their latest scores."""
 
     positions: np.ndarray
     scores: np.ndarray
 
     @property
     def feasible(self) -> np.ndarray:
-        """Which members are feasible and had a finite cost."""
-        return (self.scores[:, 0] == 0) & np.isfinite(self.scores[:, 1])
+        """Which members are feasible."""
+        return ~self.scores[:, :-1].any(axis=1)
+
+    @property
+    def costs(self) -> np.ndarray:
+        return self.scores[:, -1]
 
 
 def generation(objective: Objective, positions: np.ndarray, rng: np.random.Generator) -> Population:
@@ -36,11 +41,10 @@ def generation(objective: Objective, positions: np.ndarray, rng: np.random.Gener
     mutants = base + rng.uniform(*_STEP_RANGE, (size, 1)) * (plus - minus)
     crossed = rng.random(positions.shape) < _CROSSOVER
     crossed[np.arange(size), rng.integers(dimension, size=size)] = True
-    winners = [
-        min([(objective(trial), trial), (objective(member), member)], key=lambda pair: pair[0])
-        for trial, member in zip(np.where(crossed, mutants, positions), positions, strict=True)
-    ]
-    return Population(np.array([x for _, x in winners]), np.array([s for s, _ in winners]))
+    contenders = np.concatenate([np.where(crossed, mutants, positions), positions])
+    scores = objective(contenders)
+    winners = [min(i, i + size, key=lambda k: tuple(scores[k])) for i in range(size)]
+    return Population(contenders[winners], scores[winners])
 
 
 def select_best(
@@ -53,14 +57,14 @@ def select_best(
     out, so the winner must also beat it by two standard errors, as it will between two modes.
     """
 
-    def costs(position: np.ndarray, repeats: int) -> np.ndarray:
-        return np.array([objective(position)[1] for _ in range(repeats)])
+    def costs(positions: np.ndarray, repeats: int) -> np.ndarray:
+        return objective(np.repeat(positions, repeats, axis=0))[:, -1].reshape(-1, repeats)
 
     repeats = 2
     while len(positions) > 1:
-        order = np.argsort([np.median(costs(position, repeats)) for position in positions])
+        order = np.argsort(np.median(costs(positions, repeats), axis=1))
         positions, repeats = positions[order[: len(order) // 2]], 2 * repeats
-    winner, middle = costs(positions[0], _DUEL), costs(centre, _DUEL)
+    winner, middle = costs(np.array([positions[0], centre]), _DUEL)
     if np.isfinite([winner, middle]).all():
         gap = middle - winner
         keep_centre = gap.mean() <= 2 * gap.std() / np.sqrt(_DUEL)

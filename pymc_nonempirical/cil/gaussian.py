@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_nonempirical.cil.kernels import one_blas_thread
+from pymc_nonempirical.cil.kernels import one_blas_thread, squared_lengths
 
 # Rounding alone leaves eigenvalues of a singular correlation matrix near 1e-15.
 _SINGULAR = 1e-11
@@ -36,10 +36,9 @@ class Gaussian:
                 f"{np.sum(variances >= _SINGULAR)}). Use fewer radii or distances, or more "
                 "samples: more blocks or bootstrap=True for CIL, a larger pool_size for SCIL."
             )
-        self._whitening = (axes / np.sqrt(variances)).T / scale
+        self._whitening = np.ascontiguousarray((axes / np.sqrt(variances)).T / scale)
         self.log_determinant = float(np.log(variances).sum() + 2 * np.log(scale).sum())
 
-    def cost(self, vector: np.ndarray) -> float:
-        """Return the squared Mahalanobis distance from the mean."""
-        whitened = self._whitening @ (vector - self.mean)
-        return float(whitened @ whitened)
+    def costs(self, vectors: np.ndarray) -> np.ndarray:
+        """Return each row's squared Mahalanobis distance from the mean."""
+        return squared_lengths(vectors, self.mean, self._whitening)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_nonempirical.cil import kernels
 from pymc_nonempirical.smc.settings import check_count
 
 # A field is flat when it strays from its mean by less than this.
@@ -43,8 +44,8 @@ def checked_observations(observed: ArrayLike) -> np.ndarray:
         raise ValueError(
             f"observed has shape {samples.shape}, so it holds no samples along a first axis."
         )
-    bad = np.flatnonzero(~np.isfinite(samples).reshape(len(samples), -1).all(axis=1))
-    if len(bad):
+    if not kernels.all_finite(samples):
+        bad = np.flatnonzero(~np.isfinite(samples).reshape(len(samples), -1).all(axis=1))
         raise ValueError(
             f"observed has NaN, infinite or masked values in {len(bad)} of its {len(samples)} "
             f"samples, first in observed[{bad[0]}]. Remove those samples or fill the gaps."
@@ -57,10 +58,10 @@ def checked_shape(samples: ArrayLike, size: int, observed: np.ndarray) -> np.nda
     expected = (size, *observed.shape[1:])
     try:
         array = np.asarray(samples, dtype=float, order="C")
-        found = f"shape {array.shape}"
     except (TypeError, ValueError):
-        array, found = np.empty(0), "a ragged or non-numeric value"
-    if array.shape != expected:
+        array = None
+    if array is None or array.shape != expected:
+        found = "a ragged or non-numeric value" if array is None else f"shape {array.shape}"
         raise ValueError(
             f"Expected simulated samples of shape {expected}, but got {found}. "
             f"simulate(rng, *params, size) must return size={size} samples along the first axis, "
@@ -72,8 +73,7 @@ def checked_shape(samples: ArrayLike, size: int, observed: np.ndarray) -> np.nda
 
 def field_amplitudes(fields: np.ndarray) -> np.ndarray:
     """Return how far each field, on the last two axes, strays from its mean."""
-    mean = fields.mean(axis=(-2, -1))
-    return np.maximum(fields.max(axis=(-2, -1)) - mean, mean - fields.min(axis=(-2, -1)))
+    return kernels.amplitudes(fields.reshape(-1, fields.shape[-2] * fields.shape[-1]))
 
 
 def check_table_size(n_distances: int, remedy: str) -> None:

@@ -1,4 +1,4 @@
-"""Compiled loops over pairs of samples."""
+"""Compiled loops over samples and pairs of them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +8,12 @@ import numba
 import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
 
-_compiled = numba.njit(cache=True, nogil=True)
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Sums and maxima over pixels vectorise only if they may be reordered.
-_reordered = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+reordered = numba.njit(
+    cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy"
+)
 _finite = numba.njit(cache=True, nogil=True, fastmath=True)
-
-# Below this share of |a|^2 + |b|^2, the expansion of |a - b|^2 has lost five digits or more.
-_CANCELLATION = 1e-5
 
 
 @cache
@@ -36,47 +35,29 @@ def one_blas_thread() -> Iterator[None]:
             library.set_num_threads(threads)
 
 
-def euclidean_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Map arrays of shape (sample, field, entry) to distances of shape (field, a, b)."""
-    with one_blas_thread():
-        products = np.matmul(a.transpose(1, 0, 2), b.transpose(1, 2, 0))
-    return _distances_from_products(products, a, b)
+@compiled
+def all_finite(values: np.ndarray) -> bool:
+    """Say whether a contiguous array is free of NaN and infinity, in a third of NumPy's time."""
+    flat, finite = values.reshape(-1), 0
+    for i in range(len(flat)):
+        finite += abs(flat[i]) < np.inf
+    return finite == len(flat)
 
 
-@_reordered
-def _squared_norm(vector: np.ndarray) -> float:
-    """Sum the squares of a vector."""
-    total = 0.0
-    for k in range(len(vector)):
-        total += vector[k] ** 2
-    return total
-
-
-@_reordered
-def _squared_distance(a: np.ndarray, b: np.ndarray) -> float:
-    """Sum the squared differences of two vectors."""
-    total = 0.0
-    for k in range(len(a)):
-        total += (a[k] - b[k]) ** 2
-    return total
-
-
-@_compiled
-def _distances_from_products(products: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Overwrite inner products with distances, redoing the pairs that cancellation would spoil."""
-    b_squares = np.empty(len(b))
-    for field in range(len(products)):
-        for j in range(len(b)):
-            b_squares[j] = _squared_norm(b[j, field])
-        for i in range(len(a)):
-            a_square = _squared_norm(a[i, field])
-            for j in range(len(b)):
-                both = a_square + b_squares[j]
-                square = both - 2 * products[field, i, j]
-                if not square > _CANCELLATION * both:
-                    square = _squared_distance(a[i, field], b[j, field])
-                products[field, i, j] = np.sqrt(square)
-    return products
+@_finite
+def amplitudes(fields: np.ndarray) -> np.ndarray:
+    """Return how far each finite row strays from its mean."""
+    found = np.empty(len(fields))
+    for i, field in enumerate(fields):
+        total, largest = 0.0, 0.0
+        for k in range(len(field)):
+            total += field[k]
+        mean = total / len(field)
+        for k in range(len(field)):
+            deviation = abs(field[k] - mean)
+            largest = deviation if deviation > largest else largest
+        found[i] = largest
+    return found
 
 
 @_finite
@@ -89,9 +70,9 @@ def _largest_difference(a: np.ndarray, b: np.ndarray) -> float:
     return largest
 
 
-@_compiled
+@compiled
 def maximum_distances(a: np.ndarray, b: np.ndarray, same: bool) -> np.ndarray:
-    """Like `euclidean_distances` for the maximum norm; `same` says that b is a."""
+    """Map arrays (sample, field, entry) to maximum norms (field, a, b); `same` says b is a."""
     distances = np.empty((a.shape[1], len(a), len(b)))
     for field in range(a.shape[1]):
         for i in range(len(a)):
@@ -103,7 +84,7 @@ def maximum_distances(a: np.ndarray, b: np.ndarray, same: bool) -> np.ndarray:
     return distances
 
 
-@_compiled
+@compiled
 def count_below(values: np.ndarray, limits: np.ndarray, counts: np.ndarray) -> None:
     """Add to each count the number of values strictly below its limit."""
     for k in range(len(limits)):
@@ -113,41 +94,7 @@ def count_below(values: np.ndarray, limits: np.ndarray, counts: np.ndarray) -> N
         counts[k] += count
 
 
-@_compiled
-def _squared_limit(radius: float) -> float:
-    """Return the least float whose square root reaches `radius`, so that ties stay exact."""
-    limit = radius * radius
-    while limit > 0 and np.sqrt(np.nextafter(limit, 0.0)) >= radius:
-        limit = np.nextafter(limit, 0.0)
-    while np.sqrt(limit) < radius:
-        limit = np.nextafter(limit, np.inf)
-    return limit
-
-
-@_compiled
-def point_ecdf(a: np.ndarray, b: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """Share of pairs within each radius, for points of few coordinates, storing no matrix."""
-    limits = np.empty(len(radii))
-    for k in range(len(radii)):
-        limits[k] = _squared_limit(radii[k])
-    coordinates = np.ascontiguousarray(b.T)
-    counts = np.zeros(len(radii), np.int64)
-    rows = max(1, 2048 // len(b))  # fills the first-level cache
-    squares = np.empty((rows, len(b)))
-    for start in range(0, len(a), rows):
-        stop = min(start + rows, len(a))
-        squares[:] = 0.0
-        for i in range(start, stop):
-            row = squares[i - start]
-            for axis in range(a.shape[1]):
-                x, others = a[i, axis], coordinates[axis]
-                for j in range(len(row)):
-                    row[j] += (x - others[j]) ** 2
-        count_below(squares.reshape(-1)[: (stop - start) * len(b)], limits, counts)
-    return counts / (len(a) * len(b))
-
-
-@_compiled
+@compiled
 def resampled_ecdfs(
     distances: np.ndarray, radii: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
@@ -171,14 +118,46 @@ def resampled_ecdfs(
     return ecdfs
 
 
-@_compiled
+@reordered
 def pooled_ecdfs(a: np.ndarray, b: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Like `resampled_ecdfs`, from each sample's counts below each radius and, last, its total."""
     ecdfs = np.zeros((len(rows), a.shape[1] - 1))
+    totals, column_weights = np.empty(columns.shape[1]), np.empty(columns.shape[1])
     for p in range(len(rows)):
+        for n, j in enumerate(columns[p]):
+            totals[n], column_weights[n] = b[j, -1], 0.0
+        # A pair adds the counts of both its samples, each over their joint total.
         for i in rows[p]:
-            for j in columns[p]:
-                total = a[i, -1] + b[j, -1]
-                for k in range(ecdfs.shape[1]):
-                    ecdfs[p, k] += (a[i, k] + b[j, k]) / total
+            own, row_weight = float(a[i, -1]), 0.0
+            for n in range(len(totals)):
+                weight = 1 / (own + totals[n])
+                row_weight += weight
+                column_weights[n] += weight
+            for k in range(ecdfs.shape[1]):
+                ecdfs[p, k] += row_weight * a[i, k]
+        for n, j in enumerate(columns[p]):
+            for k in range(ecdfs.shape[1]):
+                ecdfs[p, k] += column_weights[n] * b[j, k]
     return ecdfs / (rows.shape[1] * columns.shape[1])
+
+
+@compiled
+def counts_by_row(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Count each row's values strictly below each limit."""
+    counts = np.zeros((len(values), len(limits)), np.int64)
+    for i in range(len(values)):
+        count_below(values[i], limits, counts[i])
+    return counts
+
+
+@reordered
+def squared_lengths(vectors: np.ndarray, origin: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return ``|basis @ (vector - origin)|^2`` for each row."""
+    lengths = np.zeros(len(vectors))
+    for i, vector in enumerate(vectors):
+        for axis in basis:
+            along = 0.0
+            for k in range(len(axis)):
+                along += axis[k] * (vector[k] - origin[k])
+            lengths[i] += along**2
+    return lengths

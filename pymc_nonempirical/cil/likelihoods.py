@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,10 @@ from pymc_nonempirical.cil.inputs import UnusableSamplesError, checked_count
 from pymc_nonempirical.cil.statistic import Statistic
 
 type Simulator = Callable[..., ArrayLike]
+
+# The mean square of exp(-f/2) over its squared mean is (4/3)^(M/2), about double for every four
+# radii more. Up to ten radii a sampler copes; beyond, as many more blocks of data hold it level.
+_QUIET_RADII, _RADII_PER_DOUBLING, _MOST_COMPARED = 10, 4, 16
 
 
 class Score(NamedTuple):
@@ -52,12 +57,7 @@ class NoisyLikelihood(ABC):
 
     def score(self, rng: np.random.Generator, *params: Any) -> Score:
         """Simulate once at these parameters and score the data."""
-        try:
-            # A diverging simulation may overflow on its way to zero likelihood.
-            with np.errstate(over="ignore", invalid="ignore"):
-                return self._score(rng, params)
-        except UnusableSamplesError:
-            return FAILED
+        return _unless_unusable(self._score, rng, params, FAILED)
 
     def null_scores(self, rng: np.random.Generator, params: tuple, draws: int) -> list[Score]:
         """Draw scores as they would be if these parameters had made the data."""
@@ -67,12 +67,35 @@ class NoisyLikelihood(ABC):
         """Simulate once and return the cost f: infinite if the simulation is flat or fails."""
         return self.score(rng, *params).cost
 
+    def _log_likelihoods(self, rng: np.random.Generator, params: tuple) -> list[float]:
+        """Simulate once, and return estimates that all have the likelihood as their mean."""
+        return [self._score(rng, params).log_likelihood]
+
     def log_likelihood(self, rng: np.random.Generator, *params: Any) -> float:
-        """Return -f/2, averaged over `repeats` on the scale of the likelihood."""
-        logs = [self.score(rng, *params).log_likelihood for _ in range(self.repeats)]
-        if self.repeats == 1:
-            return logs[0]
-        return float(np.logaddexp.reduce(logs) - np.log(self.repeats))
+        """Return the log of the mean of exp(-f/2) over `repeats` simulations."""
+        means = [
+            _log_mean_exp(_unless_unusable(self._log_likelihoods, rng, params, [-np.inf]))
+            for _ in range(self.repeats)
+        ]
+        return _log_mean_exp(means)
+
+
+def _unless_unusable[T](
+    score: Callable[[np.random.Generator, tuple], T],
+    rng: np.random.Generator,
+    params: tuple,
+    failed: T,
+) -> T:
+    try:
+        # A diverging simulation may overflow on its way to zero likelihood.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return score(rng, params)
+    except UnusableSamplesError:
+        return failed
+
+
+def _log_mean_exp(logs: list[float]) -> float:
+    return logs[0] if len(logs) == 1 else float(np.logaddexp.reduce(logs) - np.log(len(logs)))
 
 
 class CorrelationLikelihood(NoisyLikelihood):
@@ -86,6 +109,9 @@ class CorrelationLikelihood(NoisyLikelihood):
         The data, with samples along the first axis.
     repeats : int, default 1
         Average the likelihood over this many simulations: less noise, and the same posterior.
+    compared_blocks : int, optional
+        Average it over this many blocks of the data for each simulation, with the same effect and
+        no more simulating. The default is 1 up to 10 radii, then doubles with every 4 up to 16.
     **settings
         Passed to `Statistic`.
 
@@ -95,11 +121,26 @@ class CorrelationLikelihood(NoisyLikelihood):
     """
 
     def __init__(
-        self, simulate: Simulator, observed: ArrayLike, *, repeats: int = 1, **settings: Any
+        self,
+        simulate: Simulator,
+        observed: ArrayLike,
+        *,
+        repeats: int = 1,
+        compared_blocks: int | None = None,
+        **settings: Any,
     ):
         super().__init__(simulate, repeats)
         self.statistic = Statistic(observed, **settings)
+        if compared_blocks is None:
+            doublings = (self.statistic.size - _QUIET_RADII) / _RADII_PER_DOUBLING
+            compared_blocks = min(ceil(2**doublings), _MOST_COMPARED)
+        self.compared_blocks = checked_count("compared_blocks", compared_blocks, 1)
 
     def _score(self, rng: np.random.Generator, params: tuple) -> Score:
         samples = self._run(rng, params, self.statistic.block_size)
         return Score(self.statistic.cost(samples, rng), self.statistic.size)
+
+    def _log_likelihoods(self, rng: np.random.Generator, params: tuple) -> list[float]:
+        samples = self._run(rng, params, self.statistic.block_size)
+        costs = self.statistic.costs(samples, self.compared_blocks, rng)
+        return [-cost / 2 for cost in costs.tolist()]

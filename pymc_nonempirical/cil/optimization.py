@@ -1,6 +1,7 @@
 """The best fit of a model whose likelihood is noisy."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pymc as pm
@@ -11,7 +12,7 @@ from pymc_nonempirical.cil.inputs import checked_count
 from pymc_nonempirical.errors import CalibrationError
 from pymc_nonempirical.model.compiled import CompiledModel, Key
 from pymc_nonempirical.model.graphs import Densities, total
-from pymc_nonempirical.smc.native import COMPLETE, CONSTRAINT_REJECTED
+from pymc_nonempirical.smc.walkers import Job, walker_seeds
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,40 +47,37 @@ class _Objective:
             terms = (pm.logp(graphs.distributions[rv], graphs(rv)) for rv in model.free_RVs)
             return {("fit", "log_prior"): total(terms)}
 
-        self.rng = rng
-        self.compiled = CompiledModel(model, values, record_constraints=False)
-        target = self.compiled.target
-        self._limits = np.array([-np.inf, *np.zeros(len(target.constraints))])
+        self._rng = rng
+        self._model = CompiledModel(model, values, record_constraints=False)
+        self._target = self._model.target
 
-    def draw(self) -> np.ndarray:
-        """Draw a position from the prior."""
-        position = np.full(self.compiled.target.dimension, np.nan)
-        while not np.isfinite(position).all():
-            self.compiled.prior.program.call(position[:0], position[:0], position, self.rng)
-        return position
+    def _run(self, kind: Literal["draw", "evaluate", "record"], starts: np.ndarray) -> np.ndarray:
+        width = 1 if kind == "record" else self._target.width
+        seeds = walker_seeds(self._rng, len(starts))
+        job = Job(kind, self._target.final_level(), seeds, width, np.ascontiguousarray(starts))
+        return self._model.run(job).rows[:, 0]
 
-    def point(self, position: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the free variables at a position."""
-        return {k: v[0] for k, v in self.compiled.prior.parameters(position[None]).items()}
+    def draw(self, count: int) -> np.ndarray:
+        """Draw positions from the prior."""
+        positions = np.full((count, self._target.dimension), np.nan)
+        while (missing := ~np.isfinite(positions).all(axis=1)).any():
+            positions[missing] = self._target.positions(self._run("draw", positions[missing]))
+        return positions
 
-    def __call__(self, position: np.ndarray) -> tuple[float, float]:
-        target = self.compiled.target
-        row = np.zeros(target.width)
-        try:
-            status = self.compiled.density.call(
-                position, self._limits, row[target.dimension :], self.rng
-            )
-        except Exception as error:
-            error.add_note(f"Raised while evaluating the model at {self.point(position)}")
-            raise
-        if status == CONSTRAINT_REJECTED:
-            return np.nan_to_num(target.discrepancies(row).sum(), nan=np.inf), np.inf
-        if status != COMPLETE:
-            return np.inf, np.inf
-        log_prior = np.full(1, np.nan)
-        self.compiled.recorder.call(position, log_prior[:0], log_prior, self.rng)
-        cost = -2 * (log_prior[0] + float(target.log_likelihood(row)))
-        return 0.0, cost if np.isfinite(cost) else np.inf
+    def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the free variables at some positions."""
+        return self._model.prior.parameters(positions)
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        """Score by constraints left untested, then the others' discrepancy, then the cost."""
+        rows = self._run("evaluate", positions)
+        discrepancies = self._target.discrepancies(rows)
+        tested = np.isfinite(discrepancies)
+        log_density = self._target.log_likelihood(rows).copy()
+        possible = np.isfinite(log_density) & ~discrepancies.any(axis=1)
+        log_density[possible] += self._run("record", positions[possible])[:, 0]
+        costs = np.where(possible & np.isfinite(log_density), -2 * log_density, np.inf)
+        return np.column_stack([(~tested).sum(axis=1), discrepancies.sum(1, where=tested), costs])
 
 
 def optimize(
@@ -117,15 +115,15 @@ def optimize(
     generations = checked_count("generations", generations, 1)
     rng = np.random.default_rng(random_seed)
     objective = _Objective(pm.modelcontext(model), rng)
-    positions, history = np.array([objective.draw() for _ in range(members)]), []
-    centres = []
+    positions, history, centres = objective.draw(members), [], []
     for _ in range(generations):
         population = generation(objective, positions, rng)
         positions = population.positions
         centres.append(np.median(positions, axis=0))
-        history.append(np.median(population.scores[:, 1]))
-    if not population.feasible.any():
-        met = (population.scores[:, 0] == 0).any()
+        history.append(np.median(population.costs))
+    alive = np.isfinite(population.costs)
+    if not alive.any():
+        met = population.feasible.any()
         problem = (
             "gave a simulation that was neither flat nor failed" if met else "met the constraints"
         )
@@ -133,7 +131,8 @@ def optimize(
             f"After {generations} generations, no member {problem}. Check the priors, or raise "
             "members and generations."
         )
-    positions = positions[population.feasible]
+    positions = positions[alive]
     best, cost = select_best(objective, positions, np.mean(centres[3 * generations // 4 :], axis=0))
-    survivors = objective.compiled.prior.parameters(positions)
-    return Fit(objective.point(best), cost, survivors, np.array(history))
+    found = objective.parameters(np.vstack([best, positions]))
+    point, survivors = ({k: v[part] for k, v in found.items()} for part in (0, slice(1, None)))
+    return Fit(point, cost, survivors, np.array(history))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_nonempirical.cil import kernels
+from pymc_nonempirical.cil import euclidean, kernels
 from pymc_nonempirical.cil.distances import Distance
 from pymc_nonempirical.cil.inputs import (
     FLAT,
@@ -100,11 +100,11 @@ class PatternNorms(Distance):
     def tables(self, a: np.ndarray, b: np.ndarray) -> list[Table]:
         shape = (*a.shape[1:3], len(a), len(b))
         spacing = self._spacing(a.shape[3:])
-        weights = np.sqrt(np.outer(*(_trapezoid(n, spacing) for n in a.shape[3:]))).ravel()
+        weights = np.outer(*(_trapezoid(n, spacing) for n in a.shape[3:])).ravel()
         first, second = (side.reshape(len(side), -1, len(weights)) for side in (a, b))
         distances: dict[str, np.ndarray] = {}
         if names := _SQUARE_NORMS.keys() & self._names:
-            parts = kernels.euclidean_distances(first * weights, second * weights).reshape(shape)
+            parts = euclidean.distances(first, second, weights).reshape(shape)
             distances |= {name: _SQUARE_NORMS[name](parts) for name in names}
         if names := _MAXIMUM_NORMS.keys() & self._names:
             parts = kernels.maximum_distances(first, second, a is b).reshape(shape)

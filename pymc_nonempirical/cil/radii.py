@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from pymc_nonempirical.cil.inputs import checked_count
 
 type RadiiLike = Literal["quantile", "geometric", "linear"] | ArrayLike | Sequence[ArrayLike]
+# The radii of each distance.
+type Radii = list[np.ndarray]
 
-MAX_RADII = 1000
+_MOST_RADII = 1000
 _DEFAULT_COUNTS = {"quantile": 10, "geometric": 13, "linear": 13}
 
 
@@ -18,7 +20,7 @@ class RadiusRule:
     """The ``radii`` and ``n_radii`` settings, checked, for `n_distances` distances."""
 
     def __init__(self, radii: RadiiLike, n_radii: int | Sequence[int] | None, n_distances: int):
-        self.fixed: list[np.ndarray] | None = None
+        self.fixed: Radii | None = None
         if isinstance(radii, str):
             if radii not in _DEFAULT_COUNTS:
                 raise ValueError(
@@ -39,10 +41,12 @@ class RadiusRule:
                 "Give a list with one entry for each distance."
             )
         self.total = sum(self.counts)
-        if self.total > MAX_RADII:
-            raise ValueError(f"{self.total} radii are over the limit of {MAX_RADII}; 10 is usual.")
+        if self.total > _MOST_RADII:
+            raise ValueError(
+                f"{self.total} radii are over the limit of {_MOST_RADII}; 10 is usual."
+            )
 
-    def place(self, values: list[np.ndarray]) -> list[np.ndarray]:
+    def place(self, values: list[np.ndarray]) -> Radii:
         """Choose each distance's radii from a sample of its values."""
         if self.fixed is not None:
             return self.fixed
@@ -59,10 +63,15 @@ class RadiusRule:
             return np.unique(np.linspace(values[0], values[-1], count))
         ranks = (np.arange(count) + 0.5) / count * (len(values) - 1)
         below, above = values[np.floor(ranks).astype(int)], values[np.ceil(ranks).astype(int)]
-        return np.unique(below + (ranks % 1) * (above - below))
+        radii = below + (ranks % 1) * (above - below)
+        # A radius on a tie would leave its count to rounding, so it moves into the gap below.
+        first, last = (np.searchsorted(values, radii, side) for side in ("left", "right"))
+        return np.unique(
+            np.where(last - first > 1, (values[np.maximum(first - 1, 0)] + radii) / 2, radii)
+        )
 
 
-def _checked_radii(radii: Any) -> list[np.ndarray]:
+def _checked_radii(radii: Any) -> Radii:
     entries = list(radii) if np.iterable(radii) else []
     if not entries:
         raise ValueError(f"radii must be a list of numbers, not {radii!r}; n_radii sets a count.")
@@ -73,9 +82,7 @@ def _checked_radii(radii: Any) -> list[np.ndarray]:
     return lists
 
 
-def prune(
-    radii: list[np.ndarray], vectors: np.ndarray, saturated: float = 0.0
-) -> tuple[list[np.ndarray], np.ndarray]:
+def prune(radii: Radii, vectors: np.ndarray, saturated: float = 0.0) -> tuple[Radii, np.ndarray]:
     """Drop radii that repeat another's column, or where the eCDF cannot be Gaussian.
 
     That is where it never varies, or is 0 or 1 in more than the share `saturated` of the vectors.

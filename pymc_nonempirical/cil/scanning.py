@@ -1,5 +1,6 @@
 """A likelihood on a grid, for one or two parameters and a dear simulator."""
 
+from inspect import signature
 from itertools import product
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from pytensor.tensor.variable import TensorVariable
 from scipy.special import softmax
 
-from pymc_nonempirical.cil.likelihoods import NoisyLikelihood
+from pymc_nonempirical.cil.likelihoods import NoisyLikelihood, Simulator
 from pymc_nonempirical.cil.terms import likelihood_of
 from pymc_nonempirical.errors import CalibrationError
 
@@ -42,6 +43,7 @@ def scan(
     axes = {name: np.asarray(values) for name, values in grid.items()}
     if not axes or any(values.ndim > 1 or not values.size for values in axes.values()):
         raise ValueError("grid must map each parameter's name to a number or a list of numbers.")
+    _check_order(list(axes), likelihood.simulate)
     points = product(*(values.ravel().tolist() for values in axes.values()))
     logs = np.array([likelihood.log_likelihood(rng, *point) for point in points])
     if not np.isfinite(logs).any():
@@ -51,3 +53,13 @@ def scan(
     return xr.Dataset(
         {"log_likelihood": (dims, logs), "posterior": (dims, softmax(logs))}, coords=axes
     )
+
+
+def _check_order(names: list[str], simulate: Simulator) -> None:
+    """Refuse the simulator's own names in another order, as values are passed by position."""
+    try:
+        expected = list(signature(simulate).parameters)[1 : 1 + len(names)]
+    except ValueError:  # a compiled extension may have no signature
+        return
+    if names != expected and set(names) == set(expected):
+        raise ValueError(f"grid must list the parameters in the simulator's order: {expected}.")

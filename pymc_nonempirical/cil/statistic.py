@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from itertools import combinations
 from math import comb
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from pymc_nonempirical.cil.comparison import Comparison, Prepared, subset
 from pymc_nonempirical.cil.distances import DistanceLike
 from pymc_nonempirical.cil.gaussian import Gaussian
 from pymc_nonempirical.cil.inputs import UnusableSamplesError, check_table_size, checked_count
-from pymc_nonempirical.cil.radii import RadiiLike, RadiusRule, prune
+from pymc_nonempirical.cil.radii import Radii, RadiiLike, RadiusRule, prune
 from pymc_nonempirical.cil.tables import disjoint_groups, resampled_vectors, with_replacement
 from pymc_nonempirical.errors import CalibrationWarning
 
@@ -22,8 +22,8 @@ _BLOCKS_FROM = 1000
 _DEFAULT_BLOCKS = 40
 _FEWEST_BLOCKS = 4
 _MOST_BLOCK_PAIRS = 20_000
-# Radii are placed among the distances of at most this many blocks, and rows of each.
-_PILOT_BLOCKS, _PILOT_ROWS = 40, 64
+# Radii are placed among the distances of at most this many pairs of blocks, and rows of each.
+_PILOT_PAIRS, _PILOT_ROWS = 20, 64
 
 
 class Statistic:
@@ -122,35 +122,42 @@ class Statistic:
             raise ValueError(f"block_size={block_size} must be a multiple of stretch={stretch}.")
         return bootstrap, block_size
 
-    def _block(self, index: int) -> Prepared:
-        start = index * self.block_size
-        return subset(self.comparison.data, slice(start, start + self.block_size))
+    def _blocks(self, start: int, stop: int) -> Prepared:
+        return subset(self.comparison.data, slice(start * self.block_size, stop * self.block_size))
 
-    def _pair_blocks(
-        self, rule: RadiusRule, rng: np.random.Generator
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        n = self.n_blocks
-        rows = np.unique(np.linspace(0, self.block_size - 1, _PILOT_ROWS).astype(int))
-        values = []
-        for i in np.unique(np.linspace(0, n - 1, _PILOT_BLOCKS).astype(int)):
-            a, b = (subset(self._block(k), rows) for k in (i, (i + n // 2) % n))
-            every = np.arange(len(rows))
+    def _around(self, samples: Prepared, first: int, count: int, radii: Radii) -> np.ndarray:
+        """Return the vectors between samples and consecutive blocks, wrapping past the last."""
+        stop = min(first + count, self.n_blocks)
+        vectors = self.comparison.vectors(
+            self._blocks(first, stop), samples, radii, self.block_size
+        )
+        if len(vectors) == count:
+            return vectors
+        return np.concatenate([vectors, self._around(samples, 0, count - len(vectors), radii)])
+
+    def _pair_blocks(self, rule: RadiusRule, rng: np.random.Generator) -> tuple[Radii, np.ndarray]:
+        n, half = self.n_blocks, self.n_blocks // 2
+        every, values = np.arange(min(self.block_size, _PILOT_ROWS)), []
+        rows = (
+            every * self.block_size // len(every) if len(every) < self.block_size else slice(None)
+        )
+        for i in np.unique(np.linspace(0, half - 1, _PILOT_PAIRS).astype(int)):
+            a, b = (subset(self._blocks(k, k + 1), rows) for k in (i, i + half))
             values.append([t.values(every, every) for t in self.comparison.tables(a, b)])
         radii = rule.place([np.concatenate(each) for each in zip(*values, strict=True)])
 
         if comb(n, 2) <= _MOST_BLOCK_PAIRS:
-            pairs = list(combinations(range(n), 2))
+            runs = [(i, i + 1, n - 1 - i) for i in range(n - 1)]
         else:
-            first = np.arange(max(n, _MOST_BLOCK_PAIRS)) % n
-            pairs = list(zip(first, (first + rng.integers(1, n, len(first))) % n, strict=True))
-        blocks = [self._block(i) for i in range(n)]
-        return radii, np.array(
-            [self.comparison.vector(blocks[i], blocks[j], radii) for i, j in pairs]
-        )
+            own = np.arange(max(n, _MOST_BLOCK_PAIRS)) % n
+            others = (own + rng.integers(1, n, len(own))) % n
+            runs = [(i, j, 1) for i, j in zip(own.tolist(), others.tolist(), strict=True)]
+        vectors = [self._around(self._blocks(i, i + 1), j, count, radii) for i, j, count in runs]
+        return radii, np.concatenate(vectors)
 
     def _resample(
         self, rule: RadiusRule, resamples: int, rng: np.random.Generator
-    ) -> tuple[list[np.ndarray], np.ndarray]:
+    ) -> tuple[Radii, np.ndarray]:
         check_table_size(self._n**2 * self.comparison.count, "Use bootstrap=False.")
         tables = self.comparison.tables(self.comparison.data, self.comparison.data)
         stretches = self._n // self._stretch
@@ -179,20 +186,25 @@ class Statistic:
             )
         else:
             return
-        warnings.warn(message, CalibrationWarning, stacklevel=3)
+        warnings.warn(message, CalibrationWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+
+    def _vectors(self, samples: ArrayLike, blocks: int, rng: np.random.Generator) -> np.ndarray:
+        prepared = self.comparison.prepare(samples, self.block_size)
+        if not self.bootstrap:
+            first = int(rng.random() * self.n_blocks)
+            return self._around(prepared, first, min(blocks, self.n_blocks), self.radii)
+        # Random blocks overlap, so each stretch in any of them is compared once.
+        size = self.block_size // self._stretch
+        chosen = np.array([rng.permutation(self._n // self._stretch)[:size] for _ in range(blocks)])
+        used, places = np.unique(chosen, return_inverse=True)
+        data = subset(self.comparison.data, self._members(used))
+        return self.comparison.vectors(data, prepared, self.radii, self._stretch)[places].mean(1)
 
     def vector(
         self, samples: ArrayLike, rng: int | np.random.Generator | None = None
     ) -> np.ndarray:
         """Return the eCDF vector y between `block_size` samples and a random block of the data."""
-        prepared = self.comparison.prepare(samples, self.block_size)
-        rng = np.random.default_rng(rng)
-        if self.bootstrap:
-            chosen = rng.permutation(self._n // self._stretch)[: self.block_size // self._stretch]
-            block = subset(self.comparison.data, self._members(chosen))
-        else:
-            block = self._block(int(rng.random() * self.n_blocks))
-        return self.comparison.vector(prepared, block, self.radii)
+        return self._vectors(samples, 1, np.random.default_rng(rng))[0]
 
     def cost(self, samples: ArrayLike, rng: int | np.random.Generator | None = None) -> float:
         """Return f, the squared Mahalanobis distance of `vector` from the training mean.
@@ -200,7 +212,13 @@ class Statistic:
         It is about chi-squared with `size` degrees of freedom for samples like the data, and
         infinite for flat or non-finite ones.
         """
+        return float(self.costs(samples, 1, rng)[0])
+
+    def costs(
+        self, samples: ArrayLike, blocks: int, rng: int | np.random.Generator | None = None
+    ) -> np.ndarray:
+        """Return the `cost` against each of this many random blocks, or all if there are fewer."""
         try:
-            return self._gaussian.cost(self.vector(samples, rng))
+            return self._gaussian.costs(self._vectors(samples, blocks, np.random.default_rng(rng)))
         except UnusableSamplesError:
-            return np.inf
+            return np.array([np.inf])

@@ -18,11 +18,11 @@ from pymc_nonempirical.cil.inputs import (
     checked_positive,
 )
 from pymc_nonempirical.cil.likelihoods import FAILED, NoisyLikelihood, Score, Simulator
-from pymc_nonempirical.cil.radii import RadiiLike, RadiusRule, prune
+from pymc_nonempirical.cil.radii import Radii, RadiiLike, RadiusRule, prune
 from pymc_nonempirical.cil.tables import (
     Table,
+    block_vectors,
     disjoint_groups,
-    joined_ecdf,
     resampled_vectors,
     with_replacement,
 )
@@ -139,7 +139,7 @@ class SyntheticLikelihood(_PoolLikelihood):
         if not 0 <= saturation < 1:
             raise ValueError(f"saturation must be at least 0 and below 1, not {saturation!r}.")
         self.saturation, self.log_determinant = saturation, log_determinant
-        self._frozen: list[np.ndarray] | None = None
+        self._frozen: Radii | None = None
         if pilot is not None:
             self._frozen = self._pilot_radii(np.random.default_rng(random_seed), pilot)
         elif log_determinant:
@@ -150,7 +150,7 @@ class SyntheticLikelihood(_PoolLikelihood):
                 )
             self._frozen = rule.fixed
 
-    def _pilot_radii(self, rng: np.random.Generator, pilot: Sequence[Any]) -> list[np.ndarray]:
+    def _pilot_radii(self, rng: np.random.Generator, pilot: Sequence[Any]) -> Radii:
         if not np.iterable(pilot):
             raise TypeError(f"pilot must hold one value for each parameter, as in ({pilot!r},).")
         try:
@@ -159,9 +159,7 @@ class SyntheticLikelihood(_PoolLikelihood):
             raise ValueError(f"Choose another pilot than {pilot!r}. {error}") from None
         return self._fit(rng, self.comparison.tables(pool, pool))[0]
 
-    def _fit(
-        self, rng: np.random.Generator, tables: list[Table]
-    ) -> tuple[list[np.ndarray], Gaussian]:
+    def _fit(self, rng: np.random.Generator, tables: list[Table]) -> tuple[Radii, Gaussian]:
         stand_ins, others = disjoint_groups(rng, self.pool_size, self._n_observed, self.resamples)
         others = with_replacement(rng, others, self.pool_size)
         if self._frozen is None:
@@ -183,8 +181,8 @@ class SyntheticLikelihood(_PoolLikelihood):
         log_determinant = gaussian.log_determinant if self.log_determinant else 0.0
 
         def score(data: Prepared) -> Score:
-            cost = gaussian.cost(self.comparison.vector(data, pool, radii))
-            return Score(cost, gaussian.size, log_determinant)
+            [cost] = gaussian.costs(self.comparison.vectors(data, pool, radii, self._n_observed))
+            return Score(float(cost), gaussian.size, log_determinant)
 
         return score
 
@@ -207,8 +205,8 @@ class MixedModeLikelihood(_PoolLikelihood):
     n_radii : int or list of int, default 13
         Radii for each distance and anchor.
     cost_scale : float, default 0.1
-        Multiplies the smallest cost. The published fits x
-        `check_calibration` suggests a value for your simulator.
+        Multiplies the smallest cost. The published fits use 1/50 and 1/250. To bring the mean
+        cost to M, divide this by the ``ratio`` of `check_calibration`.
     """
 
     def __init__(
@@ -236,7 +234,7 @@ class MixedModeLikelihood(_PoolLikelihood):
         if self.anchors > pool_size:
             raise ValueError(f"anchors={anchors} cannot exceed pool_size={pool_size}.")
 
-    def _fit_anchor(self, tables: list[Table], anchor: int) -> tuple[list[np.ndarray], Gaussian]:
+    def _fit_anchor(self, tables: list[Table], anchor: int) -> tuple[Radii, Gaussian]:
         tables = [table.row(anchor) for table in tables]
         others = np.delete(np.arange(self.pool_size), anchor)[:, None]
         own = np.zeros_like(others)
@@ -259,12 +257,12 @@ class MixedModeLikelihood(_PoolLikelihood):
                 "The covariance is singular for every anchor. Lower n_radii or raise pool_size."
             )
 
-        def score_snapshot(tables: list[Table]) -> Score:
-            return min(Score(law.cost(joined_ecdf(tables, radii)), law.size) for radii, law in laws)
+        sizes = np.array([law.size for _, law in laws])
 
         def score(data: Prepared) -> Score:
             tables = self.comparison.tables(data, pool)
-            best = [score_snapshot([t.row(i) for t in tables]) for i in range(self._n_observed)]
-            return Score(self.cost_scale * sum(s.cost for s in best), sum(s.size for s in best))
+            costs = np.array([law.costs(block_vectors(tables, radii, 1)) for radii, law in laws])
+            cost, size = costs.min(axis=0).sum(), sizes[costs.argmin(axis=0)].sum()
+            return Score(self.cost_scale * float(cost), int(size))
 
         return score

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_nonempirical.cil import kernels
+from pymc_nonempirical.cil.radii import Radii
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,10 @@ class DistanceTable:
         """Return the numbers that belong to these pairs, to place radii among them."""
         return self.distances[np.ix_(rows, columns)].ravel()
 
-    def ecdf(self, radii: np.ndarray) -> np.ndarray:
-        """Return the share of all pairs within each radius."""
-        counts = np.zeros(len(radii), np.int64)
-        kernels.count_below(self.distances.ravel(), radii, counts)
-        return counts / self.distances.size
+    def ecdfs(self, radii: np.ndarray, block: int) -> np.ndarray:
+        """For each `block` samples of the first set, the share of its pairs within each radius."""
+        blocks = self.distances.reshape(len(self.distances) // block, -1)
+        return kernels.counts_by_row(blocks, radii) / blocks.shape[1]
 
     def resampled(self, radii: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return one eCDF for each line of indices in `rows` and `columns`."""
@@ -43,14 +43,12 @@ class PooledTable:
         values = np.concatenate([self.a[rows].ravel(), self.b[columns].ravel()])
         return values[np.isfinite(values)]
 
-    def ecdf(self, radii: np.ndarray) -> np.ndarray:
-        return self.resampled(radii, np.arange(len(self.a))[None], np.arange(len(self.b))[None])[0]
+    def ecdfs(self, radii: np.ndarray, block: int) -> np.ndarray:
+        rows = np.arange(len(self.a)).reshape(-1, block)
+        return self.resampled(radii, rows, np.tile(np.arange(len(self.b)), (len(rows), 1)))
 
     def resampled(self, radii: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        a, b = (
-            np.stack([(side < limit).sum(axis=1) for limit in (*radii, np.inf)], axis=1)
-            for side in (self.a, self.b)
-        )
+        a, b = (kernels.counts_by_row(side, np.append(radii, np.inf)) for side in (self.a, self.b))
         return kernels.pooled_ecdfs(a, b, rows, columns)
 
     def row(self, index: int) -> "PooledTable":
@@ -60,13 +58,13 @@ class PooledTable:
 type Table = DistanceTable | PooledTable
 
 
-def joined_ecdf(tables: list[Table], radii: list[np.ndarray]) -> np.ndarray:
-    """Join the eCDFs of several distances over all pairs."""
-    return np.concatenate([t.ecdf(r) for t, r in zip(tables, radii, strict=True)])
+def block_vectors(tables: list[Table], radii: Radii, block: int) -> np.ndarray:
+    """Join the eCDFs of several distances, for each `block` samples of the first set."""
+    return np.concatenate([t.ecdfs(r, block) for t, r in zip(tables, radii, strict=True)], axis=1)
 
 
 def resampled_vectors(
-    tables: list[Table], radii: list[np.ndarray], rows: np.ndarray, columns: np.ndarray
+    tables: list[Table], radii: Radii, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     """Join the eCDFs of several distances. One set of indices keeps their cross-covariance."""
     return np.hstack([t.resampled(r, rows, columns) for t, r in zip(tables, radii, strict=True)])

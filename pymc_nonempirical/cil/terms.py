@@ -31,12 +31,13 @@ class NoisyLogLikelihood(RandomVariable):
 
     def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
         *params, size = args
-        if size or any(np.ndim(p) != n for p, n in zip(params, self.ndims_params, strict=True)):
+        params = [np.asarray(p) for p in params]
+        if size or [p.ndim for p in params] != list(self.ndims_params):
             return self._draw_batch(rng, params, size)
         return np.asarray(self._draw(rng, params))
 
     def _draw(self, rng: np.random.Generator, params: list) -> float:
-        values = [np.array(p) if np.ndim(p) else np.asarray(p).item() for p in params]
+        values = [p.copy() if p.ndim else p.item() for p in params]
         try:
             return self.likelihood.log_likelihood(rng, *values)
         except SingularCovarianceError:
@@ -105,13 +106,13 @@ def CIL(
     block_size : int, optional
         Samples simulated for each proposal. It sets the posterior's width.
     **settings
-        ``repeats`` of `CorrelationLikelihood`; ``distance``, ``radii``, ``bootstrap`` and the
-        other settings of `Statistic`.
+        ``repeats`` and ``compared_blocks`` of `CorrelationLikelihood`; ``distance``, ``radii``,
+        ``bootstrap`` and the other settings of `Statistic`.
 
     Returns
     -------
     TensorVariable
-        A Potential holding -f/2.
+        A Potential holding -f/2, or the log of the mean of several exp(-f/2).
     """
     _check_call(params)
     likelihood = CorrelationLikelihood(simulate, observed, block_size=block_size, **settings)

@@ -21,13 +21,32 @@ def test_euclidean_is_accurate_however_far_from_the_origin(key, width, offset):
     np.testing.assert_allclose(matrices("euclidean", a, b)[0], cdist(a, b), rtol=1e-9)
 
 
-@given(st.integers(0, 99), st.integers(1, 20), st.sampled_from([3, 700]))
-def test_a_pair_exactly_on_a_radius_is_outside_it(key, width, size):
+def assert_counts_are_exact(a, b, radii, block):
+    comparison = Comparison(a, "euclidean")
+    found = comparison.vectors(comparison.data, comparison.prepare(b, len(b)), [radii], block)
+    blocks = cdist(a, b).reshape(-1, block * len(b), 1)
+    np.testing.assert_allclose(found, (blocks < radii).mean(axis=1), rtol=1e-12)
+
+
+@given(st.integers(0, 99), st.integers(1, 20), st.sampled_from([(3, 1), (600, 200), (600, 600)]))
+def test_a_pair_exactly_on_a_radius_is_outside_it(key, width, sizes):
+    size, block = sizes
     a, b = np.random.default_rng(key).integers(4, size=(2, size, width)).astype(float)
-    distances = cdist(a, b)
-    radii = np.unique(distances)[:30]
-    expected = [(distances < radius).mean() for radius in radii]
-    np.testing.assert_allclose(cil.Euclidean().ecdf(a, b, [radii]), expected, rtol=1e-12)
+    b[:2, 0] = 0, 1  # or it might be flat
+    assert_counts_are_exact(a, b, np.unique(cdist(a[:30], b))[:8], block)
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from([13, 513, 3000]),
+    st.sampled_from([1e-30, 1e-21, 1, 1e19, 1e45]),
+    st.sampled_from([0, 1e4]),
+)
+def test_single_precision_never_changes_a_count(key, width, unit, offset):
+    rng = np.random.default_rng(key)
+    a, b = unit * (offset * rng.integers(2, size=(2, 12, 1)) + rng.normal(size=(2, 12, width)))
+    near = rng.choice(cdist(a, b).ravel(), 10)
+    assert_counts_are_exact(a, b, np.sort(np.outer(near, [1 - 1e-10, 1 + 1e-10]).ravel()), 4)
 
 
 def six_norms(difference, h):
@@ -98,8 +117,8 @@ def test_pooled_values_give_the_ecdf_of_each_pair(seed):
     comparison = Comparison(a, cil.Pooled(positives))
     pairs = [positives(np.append(x, y)) for x in a for y in b]
     np.testing.assert_allclose(
-        comparison.vector(comparison.data, comparison.prepare(b, 6), [radii]),
-        np.mean([(pair[:, None] < radii).mean(axis=0) for pair in pairs], axis=0),
+        comparison.vectors(comparison.data, comparison.prepare(b, 6), [radii], 3),
+        np.reshape([(pair[:, None] < radii).mean(axis=0) for pair in pairs], (2, 18, 2)).mean(1),
     )
 
 

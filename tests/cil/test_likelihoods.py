@@ -28,6 +28,29 @@ def test_the_log_likelihood_averages_exp_of_minus_half_the_cost(seed, kind):
     assert found == pytest.approx(np.log(np.exp(-costs / 2).mean()))
 
 
+@pytest.mark.parametrize(("size", "stretch"), [(2000, 1), (60, 1), (120, 3)])
+def test_comparing_more_blocks_keeps_the_mean_likelihood_and_quiets_it(seed, size, stretch):
+    rng = np.random.default_rng(seed)
+    data = cloud(rng, 1, size)
+    one, many = (
+        cil.CorrelationLikelihood(cloud, data, n_radii=6, stretch=stretch, compared_blocks=n)
+        for n in (1, 16)
+    )
+    noisy, quiet = np.exp(
+        [[each.log_likelihood(rng, 1) for _ in range(2000)] for each in (one, many)]
+    )
+    assert quiet.mean() == pytest.approx(noisy.mean(), abs=4 * np.sqrt(2 * noisy.var() / 2000))
+    assert quiet.std() < 0.85 * noisy.std()
+
+
+def test_more_radii_are_compared_with_more_blocks(seed):
+    data = cloud(np.random.default_rng(seed), 1, 8000)
+    chosen = [
+        cil.CorrelationLikelihood(cloud, data, n_radii=n).compared_blocks for n in (10, 20, 30)
+    ]
+    assert chosen == [1, 6, 16]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_flat_and_failed_simulations_have_zero_likelihood(seed, kind):
     rng = np.random.default_rng(seed)
@@ -56,7 +79,7 @@ def test_the_gaussian_matches_scipy(seed):
     vectors = np.random.default_rng(seed).normal(size=(30, 4)).cumsum(axis=1) * [1, 0.01, 5, 2]
     gaussian, point = Gaussian(vectors), np.array([1, 0.02, 3, 4])
     expected = multivariate_normal(vectors.mean(0), np.cov(vectors.T)).logpdf(point)
-    total = gaussian.cost(point) + gaussian.log_determinant + 4 * np.log(2 * np.pi)
+    total = gaussian.costs(point[None])[0] + gaussian.log_determinant + 4 * np.log(2 * np.pi)
     assert -total / 2 == pytest.approx(expected)
 
 
@@ -156,3 +179,5 @@ def test_a_scan_keeps_its_axes_in_order(seed):
     assert posterior.sel(scale=1, shift=3) == pytest.approx(1)
     with pytest.raises(CalibrationError, match="Move the grid"):
         cil.scan(likelihood, grid | {"unit": 0})
+    with pytest.raises(ValueError, match="simulator's order"):
+        cil.scan(likelihood, dict(reversed(grid.items())))

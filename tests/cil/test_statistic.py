@@ -7,6 +7,7 @@ from ecdf_estimator.objective_function import standard
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.io import loadmat
 from scipy.signal import lfilter
+from scipy.spatial.distance import cdist
 from scipy.stats import chi
 
 from pymc_nonempirical import cil
@@ -30,6 +31,7 @@ def test_the_statistic_equals_that_of_ecdf_estimator(rng, shape):
     # Each picks one of the 12 blocks at random, so compare the sets of possible costs.
     costs = np.unique([ours.cost(fresh, rng) for _ in range(400)])
     assert len(costs) == 12
+    np.testing.assert_allclose(np.sort(ours.costs(fresh, 99, rng)), costs)
     for _ in range(10):
         assert np.isclose(costs, peer.evaluate(list(fresh)), rtol=1e-9).any()
 
@@ -48,6 +50,19 @@ def test_forty_blocks_are_calibrated(rng):
 def test_the_bootstrap_errs_on_the_wide_side(rng):
     # Resampling without replacement would give about 9.
     assert 0.4 < mean_ratio(rng, cloud, 50) < 1
+
+
+def test_the_bootstrap_matches_one_written_out(rng):
+    data = cloud(rng, 1, 50)
+    statistic = cil.Statistic(data, n_radii=5, resamples=4000)
+    within = cdist(data, data)[..., None] < statistic.radii[0]
+    draws = (
+        [rng.choice(half, 25) for half in np.split(rng.permutation(50), 2)] for _ in range(4000)
+    )
+    vectors = np.array([within[np.ix_(*pair)].mean(axis=(0, 1)) for pair in draws])
+    np.testing.assert_allclose(statistic.mean, vectors.mean(axis=0), atol=0.007)
+    ratios = np.linalg.eigvals(np.linalg.solve(statistic.covariance, np.cov(vectors.T)))
+    np.testing.assert_allclose(ratios, 1, atol=0.2)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +109,7 @@ def test_tied_and_repeated_radii_are_merged(rng):
     statistic = cil.Statistic(bits, block_size=50, distance=["hamming", "euclidean"])
     assert 2 <= len(statistic.radii[0]) <= 4
     assert len(statistic.radii[1]) == 0
+    assert not np.isin(statistic.radii[0], cdist(bits[:99], bits[:99], "hamming")).any()
 
 
 def test_the_bootstrap_keeps_the_covariance_between_distances(rng):
@@ -196,5 +212,6 @@ def test_bad_data_are_explained(rng):
     ("size", "block_size", "message"), [(500, 50, "10 blocks"), (36, 18, "SCIL")]
 )
 def test_thin_training_warns(rng, size, block_size, message):
-    with pytest.warns(CalibrationWarning, match=message):
-        cil.Statistic(cloud(rng, 1, size), block_size=block_size)
+    with pytest.warns(CalibrationWarning, match=message) as caught:
+        cil.CorrelationLikelihood(cloud, cloud(rng, 1, size), block_size=block_size)
+    assert caught[0].filename == __file__

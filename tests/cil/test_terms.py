@@ -1,6 +1,8 @@
 import cloudpickle
 import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from scipy.special import softmax
 
@@ -136,8 +138,9 @@ def test_evolution_finds_a_constrained_minimum_through_noise(seed):
     rng = np.random.default_rng(seed)
 
     def objective(x):
-        violation = max(0.0, 1 - x[0])
-        return violation, np.inf if violation else 100 * (x @ x) + rng.normal()
+        violations = np.maximum(0, 1 - x[:, 0])
+        costs = np.where(violations, np.inf, rng.normal(100 * (x**2).sum(axis=1)))
+        return np.column_stack([violations, costs])
 
     positions = rng.uniform(-9, 0, (30, 3)) * [0.5, 1, 1]
     for _ in range(80):
@@ -149,8 +152,8 @@ def test_evolution_finds_a_constrained_minimum_through_noise(seed):
 
 def test_the_centre_is_chosen_only_when_it_is_no_worse(seed):
     rng, members, centre = np.random.default_rng(seed), np.array([[-1.0], [1.0]]), np.zeros(1)
-    bowl = lambda x: (0, 2 * x[0] ** 2 + rng.normal())
-    two_wells = lambda x: (0, 5 * (x[0] ** 2 - 1) ** 2 + rng.normal())
+    bowl = lambda x: rng.normal(2 * x**2)
+    two_wells = lambda x: rng.normal(5 * (x**2 - 1) ** 2)
     assert select_best(bowl, members, centre)[0] == 0
     assert abs(select_best(two_wells, members, centre)[0]) == 1
 
@@ -176,3 +179,17 @@ def test_optimize_finds_the_mode_in_the_variables_own_units(seed):
         point = cil.optimize(random_seed=seed).point
     np.testing.assert_allclose(point["x"], [2, 1], atol=1e-3)
     assert point["n"] == 4
+
+
+@pytest.mark.slow
+def test_optimize_meets_a_cheap_constraint_and_then_a_dear_one(seed):
+    with pm.Model():
+        x, y = pm.Normal("x"), pm.Normal("y")
+        dear = pytensor.wrap_py([pt.dscalar], [pt.dscalar])(lambda y: 1000 * y)
+        pne.Constraint("cheap", x >= 4)
+        pne.Constraint("dear", dear(y) >= 5000)
+        point = cil.optimize(generations=200, random_seed=seed).point
+        assert (point["x"], point["y"]) == pytest.approx((4, 5), abs=0.01)
+        pne.Constraint("never", x**2 <= -1)
+        with pytest.raises(pne.CalibrationError, match="met the constraints"):
+            cil.optimize(generations=2, random_seed=seed)
