@@ -5,20 +5,17 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ecosystem import priors, structure
-from pymc_nonempirical.ecosystem.dynamics import Dynamics, Gompertz, LotkaVolterra, choose_dynamics
+from pymc_nonempirical.ecosystem.dynamics import Gompertz, LotkaVolterra, choose_dynamics
 from pymc_nonempirical.ecosystem.ensemble import Ecosystem
 from pymc_nonempirical.ecosystem.moves import EquilibriumMoves
 from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.priors import Bounds, Prior
+from pymc_nonempirical.ecosystem.parameters import SWITCHES, declare, declare_links
+from pymc_nonempirical.ecosystem.priors import Bounds
 from pymc_nonempirical.ecosystem.trajectories import Trajectory, constrain_trajectory
 from pymc_nonempirical.features import spectral_abscissa
 from pymc_nonempirical.model.constraint import Constraint
-
-SWITCHES = "present"
 
 
 def build_model(
@@ -94,41 +91,14 @@ def build_model(
         free = {}
         for name, prior in chosen.items():
             if name == "interaction":
-                free[name] = _declare_links(equations, prior)
+                free[name] = declare_links(equations, prior)
             else:
-                free[name] = priors.declare(name, prior, "species")[1]
+                free[name] = declare(name, prior, "species")[1]
         if equilibrium:
             _constrain_equilibrium(model, free, limits)
         if trajectory:
             constrain_trajectory(trajectory)
     return model
-
-
-def _declare_links(dynamics: Dynamics, prior: Prior) -> str:
-    """Add ``interaction``, and return the name of the free variable of the strengths."""
-    network = dynamics.network
-    if isinstance(prior, Bounds) and not network.group_names:
-        return priors.declare("interaction", prior, "link")[1]
-    model = pm.modelcontext(None)
-    value, free = priors.declare("strength", prior, "link")
-    if not isinstance(prior, Bounds):
-        value = abs(value) * _signs(network) / dynamics.link_unit
-    if network.group_names:
-        model.add_coord("uncertain_link", network.group_names)
-        chances = network.group_probabilities
-        present = pm.Bernoulli(SWITCHES, chances, dims="uncertain_link", shape=len(chances))
-        value = value * pt.concatenate([present, [1]])[network.group]
-    pm.Deterministic("interaction", value, dims="link")
-    return free
-
-
-def _signs(network: Network) -> TensorVariable | np.ndarray:
-    unknown = np.flatnonzero(network.sign == 0)
-    if not len(unknown):
-        return network.sign
-    pm.modelcontext(None).add_coord("unsigned_link", [network.labels[k] for k in unknown])
-    positive = pm.Bernoulli("positive", 0.5, dims="unsigned_link", shape=len(unknown))
-    return pt.as_tensor(network.sign)[unknown].set(2 * positive - 1)
 
 
 def _constrain_equilibrium(model: pm.Model, free: dict[str, str], limits: Bounds | None) -> None:

@@ -10,6 +10,7 @@ from pymc_nonempirical.ecosystem.actions import Introduce
 from pymc_nonempirical.ecosystem.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.layouts import UNKNOWN, Link, Written
 from pymc_nonempirical.ecosystem.network import Network
+from pymc_nonempirical.ecosystem.parameters import draw, draw_links
 
 Members = dict[str, np.ndarray]
 
@@ -48,7 +49,7 @@ def admit(
     interaction = np.zeros((count, len(whole.network.sign)))
     interaction[:, [whole.network.find(label) for label in old.labels]] = members["interaction"]
     places = [whole.network.find(label) for label in own.network.labels]
-    interaction[:, places] = priors.draw_links(strength, own, count, rng)
+    interaction[:, places] = draw_links(strength, own, count, rng)
 
     given = {"growth_rate": action.growth_rate} | dynamics.extras | dict(action.parameters or {})
     defaults = {"growth_rate": priors.GROWTH_RATE} | dynamics.extras
@@ -58,7 +59,7 @@ def admit(
     wider = {"interaction": interaction}
     for label, bounds in given.items():
         prior = priors.species_prior(bounds, [name], defaults.get(label, priors.NO_DEFAULT), label)
-        wider[label] = np.hstack([members[label], priors.draw(prior, count, rng)])
+        wider[label] = np.hstack([members[label], draw(prior, count, rng)])
     return whole, wider
 
 

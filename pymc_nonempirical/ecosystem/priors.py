@@ -1,12 +1,10 @@
-"""From the ways that users give bounds to arrays, and from those to PyMC variables."""
+"""From the ways that users give bounds and priors to arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pymc as pm
-import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.util import check_dist_not_registered
 from pytensor.tensor import TensorVariable
@@ -152,45 +150,6 @@ def link_prior(given: Any, network: Network, unit: np.ndarray) -> Prior:
         )
     lower, upper = np.where(sign > 0, small, -large), np.where(sign < 0, -small, large)
     return Bounds(lower / unit + 0.0, upper / unit + 0.0)
-
-
-def declare(name: str, prior: Prior, dim: str) -> tuple[TensorVariable, str]:
-    """Add a vector to the current model; return it and the name of its free variable."""
-    model = pm.modelcontext(None)
-    if not isinstance(prior, Bounds):
-        variable = free = model.register_rv(prior, name, dims=dim)
-    elif prior.is_free.all():
-        variable = free = pm.Uniform(name, *prior, dims=dim, shape=len(prior.lower))
-    elif not prior.is_free.any():
-        return pm.Deterministic(name, pt.as_tensor(prior.lower), dims=dim), ""
-    else:
-        places = np.flatnonzero(prior.is_free)
-        model.add_coord(f"free_{name}_{dim}", [model.coords[dim][i] for i in places])
-        lower, upper = (side[places] for side in prior)
-        free = pm.Uniform(
-            f"free_{name}", lower, upper, dims=f"free_{name}_{dim}", shape=len(places)
-        )
-        variable = pm.Deterministic(name, pt.as_tensor(prior.lower)[places].set(free), dims=dim)
-    return variable, free.name
-
-
-def draw(prior: Prior, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return an array (count, element) of draws."""
-    if isinstance(prior, Bounds):
-        return rng.uniform(prior.lower, prior.upper, (count, len(prior.lower)))
-    return pm.draw(change_dist_size(prior, count, expand=True), random_seed=rng)
-
-
-def draw_links(
-    prior: Prior, dynamics: Dynamics, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Return draws (count, link) of the signed interactions, which are 0 for absent links."""
-    network, values = dynamics.network, draw(prior, count, rng)
-    if not isinstance(prior, Bounds):
-        signs = np.where(network.sign, network.sign, rng.choice([-1, 1], values.shape))
-        values = abs(values) * signs / dynamics.link_unit
-    chances = np.append(network.group_probabilities, 1.0)
-    return values * (rng.random((count, len(chances))) < chances)[:, network.group]
 
 
 def _is_pair(value: Any) -> bool:

@@ -9,8 +9,8 @@ import xarray as xr
 
 from pymc_nonempirical.diagnostics.groups import group_of
 from pymc_nonempirical.diagnostics.precision import precision_of
-from pymc_nonempirical.ecosystem import priors
 from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
+from pymc_nonempirical.ecosystem.parameters import draw
 from pymc_nonempirical.ecosystem.priors import Bounds, Prior
 
 SYMBOLS = {"growth_rate": "r", "interaction": "A"}
@@ -91,7 +91,7 @@ def sloppiness(idata: xr.DataTree, *, model: pm.Model | None = None) -> Sloppine
 def _log_spread(prior: Prior) -> np.ndarray:
     """Return the prior standard deviation of each element's log size; 0 if it is fixed."""
     if not isinstance(prior, Bounds):
-        return np.log(abs(priors.draw(prior, 20_000, np.random.default_rng(0)))).std(axis=0)
+        return np.log(abs(draw(prior, 20_000, np.random.default_rng(0)))).std(axis=0)
     shares = (np.arange(20_000) + 0.5) / 20_000
     spread = lambda lower, upper: np.log(abs(lower + shares * (upper - lower))).std()
     return np.array([spread(a, b) if a < b else 0.0 for a, b in zip(*prior, strict=True)])

@@ -14,6 +14,7 @@ from pytensor.tensor import TensorVariable
 from pymc_nonempirical import ode
 from pymc_nonempirical.ecosystem import names, priors
 from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
+from pymc_nonempirical.ecosystem.parameters import declare
 from pymc_nonempirical.ecosystem.priors import Bounds
 from pymc_nonempirical.model.constraint import Constraint
 from pymc_nonempirical.ode.tensors import as_state
@@ -63,7 +64,7 @@ def constrain_trajectory(trajectory: Trajectory) -> None:
     limits = trajectory.abundance_bounds(species)
     given = limits if trajectory.initial is None else trajectory.initial
     prior = priors.species_prior(given, species, tuple(limits), "Trajectory.initial")
-    start = priors.declare(INITIAL, prior, "species")[0]
+    start = declare(INITIAL, prior, "species")[0]
     times = np.linspace(0, trajectory.duration, trajectory.checks)
     model.add_coord("check_time", times)
 
@@ -160,7 +161,7 @@ def observe_series(
     with model:
         if initial is not None:
             prior = priors.species_prior(initial, species, (0.0, np.inf), "initial")
-            priors.declare(INITIAL, prior, "species")
+            declare(INITIAL, prior, "species")
         expected = simulate(counts.index.to_numpy(float))[when, columns[which]]
         model.add_coord(f"{name}_survey", labels)
         return pm.LogNormal(
