@@ -40,10 +40,17 @@ def test_a_good_run_reads_well(seed):
         assert all(word in text for word in ("effective draws", "recovery", "No problems found"))
 
 
-def test_a_slack_constraint_does_not_bind_and_names_stay_text(seed):
+def vague_data(limit, seed):
+    """The limit is data, so that every call runs the same compiled code."""
     with pm.Model():
-        pne.Constraint("<b>far", pm.Normal("x") >= -9)
-        report = pne.diagnose(pne.sample(random_seed=seed, progressbar=False))
+        x = pm.Normal("x")
+        pne.Constraint("<b>far", x >= pm.Data("limit", limit))
+        pm.Normal("y", x, 10, observed=0.0)
+        return pne.sample(random_seed=seed, progressbar=False)
+
+
+def test_a_slack_constraint_does_not_bind_and_names_stay_text(seed):
+    report = pne.diagnose(vague_data(-9.0, seed))
     assert not report.constraints.loc["<b>far", "binds"]
     assert "&lt;b&gt;far" in report._repr_html_()
 
@@ -79,11 +86,7 @@ def test_conflict_between_data_and_constraints(name, conflict, seed):
 
 
 def test_a_rare_constraint_is_no_conflict_with_vague_data(seed):
-    with pm.Model():
-        x = pm.Normal("x")
-        pne.Constraint("high", x >= 5)
-        pm.Normal("y", x, 10, observed=0.0)
-        assert not kinds(pne.sample(random_seed=seed, progressbar=False))
+    assert not kinds(vague_data(5.0, seed))
 
 
 @pytest.mark.parametrize("function", [pne.diagnose, pne.evidence])

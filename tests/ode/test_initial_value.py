@@ -124,11 +124,12 @@ def test_steady_state_keeps_totals_and_is_nan_without_rest():
     assert np.isnan(rest([[0, 0], [1, 0]])).all()
 
 
-def test_vectorises_over_members(seed):
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", pytest.param("NUMBA", marks=pytest.mark.slow)])
+def test_vectorises_over_members(mode, seed):
     matrices = np.random.default_rng(seed).normal(size=(5, 3, 3))
     matrix, batch = pt.matrix(shape=(3, 3)), pt.tensor(shape=(None, 3, 3))
     end = ode.solve(lambda t, y, a: a @ y, np.ones(3), 1.0, (matrix,), **TIGHT)
-    ends = vectorize_graph(end, {matrix: batch}).eval({batch: matrices})
+    ends = vectorize_graph(end, {matrix: batch}).eval({batch: matrices}, mode=mode)
     assert_allclose(ends, expm(matrices).sum(axis=-1), 1e-7, 1e-9)
 
 

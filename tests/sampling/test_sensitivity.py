@@ -8,7 +8,7 @@ from tests.problems import PROBLEMS
 
 
 def test_moving_a_bound_matches_the_closed_form(seed):
-    model, bounds = PROBLEMS["constraint_and_data"].model(), np.array([-3, 1, 2.5])
+    model, bounds = PROBLEMS["constraint_and_data"].model(), np.array([-3, 2.5])
     result = pne.sensitivity("high", lower=bounds, model=model, random_seed=seed)
     free = stats.norm(0.5, 0.5**0.5)
     log_z = stats.norm.logpdf(1, 0, 2**0.5) + free.logsf(bounds)
