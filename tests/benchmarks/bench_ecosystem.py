@@ -1,62 +1,99 @@
-"""Ensembles and forecasts of food webs, beside the published algorithm, rejection and SciPy.
+"""Food webs from file to forecast, beside the published algorithm, rejection, NumPy and SciPy.
 
-Name any of the parts as arguments; the default is all of them.
+Name any of the parts as arguments; the default is all of them. Without the third-party data, the
+parts on published networks are left out.
 """
 
-import sys
+import io
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numba
 import numpy as np
 import pandas as pd
 
 import pymc_nonempirical as pne
 from pymc_nonempirical import ecosystem as eco
-from tests.benchmarks.harness import SHARED, effective_per_chain, flat_draws, report, timed
+from tests.benchmarks.harness import (
+    SHARED,
+    effective_per_chain,
+    flat_draws,
+    report,
+    run_parts,
+    timed,
+)
 from tests.ecosystem import webs
 
 NAMES = ["growth_rate", "interaction"]
+HAVE_DATA = SHARED.is_dir()
+TIMES = np.linspace(0, 10, 41)
+# Loops in Python are timed on this many members, and scaled up.
+LOOPED = 100
 
 
+@cache
 def published(name):
     return eco.read_network(SHARED / "data" / "networks" / f"{name}.csv")
 
 
-def ensemble(label, network, members, chains=4, truth=(), **settings):
+def timed_sample(model, members, chains=4, **settings):
     """Time a whole call, after a small one has filled the cache of compiled code."""
-    model = eco.build_model(network)
     options = {"model": model, "progressbar": False, "random_seed": 1} | settings
     with suppress(pne.CalibrationError):
         pne.sample(10, chains=1, max_evaluations=5000, **options)
-    idata, seconds, megabytes = timed(pne.sample, members // chains, chains=chains, **options)
-    effective = min(members, chains * effective_per_chain(flat_draws(idata, NAMES), *truth))
-    checked = idata.isel(draw=slice(None, None, 1 + members // 10_000), missing_dims="ignore")
+    return timed(pne.sample, members // chains, chains=chains, **options)
+
+
+@cache
+def default_run(network, members):
+    return timed_sample(eco.build_model(network), members)
+
+
+def row_of(label, run, truth=()):
+    draws = flat_draws(run.result, NAMES)
+    chains, members = len(draws), draws[..., 0].size
+    effective = min(members, chains * effective_per_chain(draws, *truth))
     return {
         "run": label,
         "members": members,
-        "seconds": seconds,
+        "seconds": run.seconds,
         "effective": effective,
-        "per second": effective / seconds,
-        "added MB": megabytes,
-        "probability": f"{np.exp(pne.evidence(idata).log_z):.3g}",
+        "per second": effective / run.seconds,
+        "added MB": run.megabytes,
+        "probability": f"{np.exp(pne.evidence(run.result).log_z):.3g}",
+    }
+
+
+def ensemble(label, network, members):
+    """Sample the default model, check it, and work out what rejection in NumPy would yield."""
+    run, tries = default_run(network, members), 5000
+    prior = webs.prior_draws(network.signs.to_numpy(), tries, np.random.default_rng(1))
+    rate = tries / timed(webs.coexists, *prior).seconds * np.exp(pne.evidence(run.result).log_z)
+    checked = run.result.isel(draw=slice(None, None, 1 + members // 10_000), missing_dims="ignore")
+    return row_of(label, run) | {
+        "NumPy rejection, per second": rate,
         "NumPy agrees": str(webs.all_coexist(checked, network)),
     }
 
 
-def phillip_island():
-    return [ensemble("Phillip Island", published("phillip_island"), 100_000)]
-
-
-def preset():
-    moments = pd.read_csv(SHARED / "reference" / "phillip_island_moments.csv")
-    truth = moments["mean"].to_numpy(), moments["sd"].to_numpy()
+def phillip_island(members=100_000, preset_members=5000):
     network = published("phillip_island")
-    return [ensemble("Phillip Island, smc-eem", network, 5000, 1, truth, preset="smc-eem")]
+    moments = pd.read_csv(SHARED / "reference" / "phillip_island_moments.csv")
+    preset = timed_sample(eco.build_model(network), preset_members, 1, preset="smc-eem")
+    rows = [
+        ensemble("default", network, members),
+        row_of("smc-eem", preset, (moments["mean"].to_numpy(), moments["sd"].to_numpy())),
+    ]
+    ratio = lambda row: row["per second"] / rows[1]["per second"]
+    report("Phillip Island", [row | {"ratio": ratio(row)} for row in rows])
 
 
-def reef():
-    return [ensemble("Great Barrier Reef", published("great_barrier_reef"), 40_000)]
+def reef(members=40_000):
+    report("Great Barrier Reef", [ensemble("default", published("great_barrier_reef"), members)])
 
 
 @numba.njit(nogil=True)
@@ -89,47 +126,153 @@ def semiarid(members=400_000):
     run = lambda rng, count=members // 2: reject(signs, count, rng)
     run(np.random.default_rng(0), 1)
     with ThreadPoolExecutor(2) as pool:
-        seconds = timed(lambda: list(pool.map(run, np.random.default_rng(1).spawn(2)))).seconds
-    peer = {"run": "Semiarid, numba rejection", "members": members, "seconds": seconds}
-    peer |= {"effective": members, "per second": members / seconds}
-    return [ensemble("Semiarid", network, members), peer]
+        _, seconds, megabytes = timed(
+            lambda: list(pool.map(run, np.random.default_rng(1).spawn(2)))
+        )
+    peer = {"run": "numba rejection", "members": members, "seconds": seconds}
+    peer |= {"effective": members, "per second": members / seconds, "added MB": megabytes}
+    report("Semiarid", [ensemble("default", network, members), peer])
 
 
-def sizes():
-    return [ensemble(f"{size} species", webs.cascade(size), 1000) for size in (10, 20, 30, 50)]
+def sizes(species=(10, 20, 50), members=1000):
+    rows = [ensemble(f"{size} species", webs.cascade(size), members) for size in species]
+    report("Generated webs", rows)
+
+
+def kinds(counts=(400, 4000)):
+    network = webs.small_web()
+    with eco.build_model(network.with_uncertain("cat -> bird")) as pressed:
+        eco.observe_press("cat", rises="rat", direction=-1)
+    bounded = eco.Trajectory(2, (0.1, 20), checks=11)
+    with eco.build_model(network, trajectory=bounded, abundance_scale=1) as surveyed:
+        # This calls `simulate`.
+        eco.observe_series(pd.DataFrame({"rat": [3.0, 4.1, 3.6]}), noise=0.5)
+    models = {
+        name: eco.build_model(network, name)
+        for name in ("lotka-volterra", "gompertz", "bimler-baker")
+    }
+    models |= {"an uncertain link, a press": pressed, "a trajectory, surveys": surveyed}
+    rows = [row_of(k, timed_sample(model, n)) for k, model in models.items() for n in counts]
+    report("Other models of four species, beside Lotka-Volterra", rows)
+
+
+@cache
+def ensembles(members=10_000):
+    """Return a small and a large web, each with its pest and its members."""
+    cases = [("four species", webs.small_web(), "cat", members)]
+    if HAVE_DATA:
+        # Some of the run that `phillip_island` has made already.
+        cases.append(("Phillip Island", published("phillip_island"), "Feral cat", 10 * members))
+    else:
+        cases.append(("20 species", webs.cascade(20), "species 1", members))
+    some = lambda run: run.result.isel(draw=slice(members // 4), missing_dims="ignore")
+    return [(label, web, pest, some(default_run(web, drawn))) for label, web, pest, drawn in cases]
+
+
+def members_of(idata, network):
+    """Return how many members there are, and the arrays of a few that are evenly spread."""
+    growth, links, state = (webs.flat(idata, name) for name in [*NAMES, "equilibrium"])
+    picked = np.arange(LOOPED) * len(growth) // LOOPED
+    return len(growth), picked, (growth[picked], network.matrix(links[picked]), state[picked])
+
+
+def scipy_forecast(method, held, growth, matrices, starts):
+    members = zip(growth, matrices, starts, strict=True)
+    return [webs.scipy_path(*m, TIMES, held, method=method, rtol=1e-6, atol=1e-10) for m in members]
 
 
 def forecasts():
     rows = []
-    for name, pest in [("semiarid", "Dingo"), ("phillip_island", "Feral cat")]:
-        network, times = published(name), np.linspace(0, 10, 41)
+    for label, network, pest, idata in ensembles():
+        count, picked, (growth, matrices, starts) = members_of(idata, network)
+        held, model = network.species.index(pest), eco.build_model(network)
+        starts[:, held] *= 0.2
+        owl = eco.Network([(pest, "owl", 1), ("owl", pest, -1), ("owl", "owl", -1)])
+        scenarios = {
+            "suppress": eco.Suppress(pest, 0.2),
+            "introduce": eco.Introduce("owl", 1, network=owl),
+            "four actions": [
+                eco.Pulse(pest, 0.8),
+                eco.Cull(pest, 0.1, at=2),
+                eco.Release(pest, 0.1, at=4),
+                eco.Eradicate(pest, at=6),
+            ],
+        }
+        for name, scenario in scenarios.items():
+            eco.forecast(idata.isel(draw=slice(2), missing_dims="ignore"), scenario, model=model)
+            result, seconds, megabytes = timed(eco.forecast, idata, scenario, TIMES, model=model)
+            row = {"web": label, "scenario": name, "members": count, "seconds": seconds}
+            row |= {"added MB": megabytes, "failed": int(result.failed.sum())}
+            if name == "suppress":
+                peers = [
+                    timed(scipy_forecast, m, held, growth, matrices, starts)
+                    for m in ("RK45", "LSODA")
+                ]
+                row["solve_ivp"] = min(peer.seconds for peer in peers) * count / LOOPED
+                row["ratio"] = row["solve_ivp"] / seconds
+                paths = result.abundance.values.reshape(count, len(TIMES), -1)[picked]
+                error = abs(paths - peers[1].result) / starts[:, None]
+                row["median difference"] = np.nanmedian(error.max(axis=(1, 2)))
+            rows.append(row)
+    report("Ten-year forecasts, beside the faster of RK45 and LSODA", rows)
+
+
+def rendered(plot):
+    plot().savefig(io.BytesIO(), format="png", dpi=60)
+    plt.close("all")
+
+
+def analyses():
+    rows = []
+    for label, network, pest, idata in ensembles():
+        growth, links = (webs.flat(idata, name) for name in NAMES)
         with eco.build_model(network):
-            idata = pne.sample(10_000, chains=1, progressbar=False, random_seed=1)
-            action = eco.Suppress(pest, 0.2)
-            eco.forecast(idata.isel(draw=slice(2), missing_dims="ignore"), action)
-            result, seconds, _ = timed(eco.forecast, idata, action, times)
+            result = eco.forecast(idata, eco.Pulse(pest, 0.99), 1)
+            calls = {
+                "press_responses": (eco.press_responses, idata),
+                "baseline: np.linalg.inv": (np.linalg.inv, network.matrix(links)),
+                "sloppiness": (eco.sloppiness, idata),
+                "baseline: np.cov of the logs": (
+                    lambda values: np.cov(np.log(abs(values)).T),
+                    np.hstack([growth, links]),
+                ),
+                "Forecast.outcomes": (result.outcomes,),
+                "Forecast.plot": (rendered, result.plot),
+                "baseline: np.quantile over time": (
+                    np.quantile,
+                    result.abundance.values,
+                    [0.025, 0.5, 0.975],
+                    (0, 1),
+                ),
+                "Network.plot": (rendered, network.plot),
+            }
+            for name, call in calls.items():
+                _, seconds, megabytes = timed(*call)
+                rows.append({"web": label, "call": name, "seconds": seconds, "added MB": megabytes})
+    report("Analyses of 10,000 members, each above the bare arithmetic that it needs", rows)
 
-        picked, held = slice(None, None, 50), network.species.index(pest)
-        growth, links, start = (webs.flat(idata, n)[picked].copy() for n in [*NAMES, "equilibrium"])
-        start[:, held] *= 0.2
-        members = list(zip(growth, network.matrix(links), start, strict=True))
-        loop = lambda method, members=members, times=times, held=held: [
-            webs.scipy_path(*member, times, held, method=method, rtol=1e-6, atol=1e-10)
-            for member in members
-        ]
-        peers = {method: timed(loop, method) for method in ("RK45", "LSODA")}
-        error = abs(result.abundance.values[0, picked] - peers["LSODA"].result) / start[:, None]
-        row = {"run": f"{name}: ten years", "members": 10_000, "seconds": seconds}
-        row |= {f"solve_ivp {method}": 50 * peer.seconds for method, peer in peers.items()}
-        row["ratio"] = 50 * min(peer.seconds for peer in peers.values()) / seconds
-        row["median difference"] = np.nanmedian(error.max(axis=(1, 2)))
-        rows.append(row | {"failed": int(result.failed.sum())})
-    return rows
 
+def reading(species=(10, 300)):
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for size in species:
+            network = webs.cascade(size)
+            matrix, book, table = (Path(folder, name) for name in ("a.csv", "a.xlsx", "b.csv"))
+            network.signs.to_csv(matrix)
+            network.signs.to_excel(book)
+            pd.DataFrame({"low": 1.0, "high": 9.5}, network.species).to_csv(table)
+            for name, ours, peer, given in [
+                ("read_network, CSV", eco.read_network, pd.read_csv, matrix),
+                ("read_network, xlsx", eco.read_network, pd.read_excel, book),
+                ("read_species_table", eco.read_species_table, pd.read_csv, table),
+                ("build_model", eco.build_model, None, network),
+            ]:
+                _, seconds, megabytes = timed(ours, given)
+                row = {"species": size, "call": name, "seconds": seconds, "added MB": megabytes}
+                rows.append(row | ({"pandas": timed(peer, given).seconds} if peer else {}))
+    report("Reading, beside pandas, which checks nothing", rows)
 
-PARTS = [phillip_island, preset, reef, semiarid, sizes, forecasts]
 
 if __name__ == "__main__":
-    for part in PARTS:
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            report(part.__name__, part())
+    on_published_networks = [phillip_island, reef, semiarid] if HAVE_DATA else []
+    run_parts(*on_published_networks, sizes, kinds, forecasts, analyses, reading)

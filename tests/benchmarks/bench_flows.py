@@ -1,6 +1,6 @@
 """The flows and the MCMC steps beside PyMC's own, and all five samplers on two studies.
 
-python -m tests.benchmarks.bench_flows [svgd] [metropolis] [spheroid_study] [lorenz_study]
+Name any of the parts as arguments; the default is all of them.
 """
 
 import time
@@ -63,6 +63,7 @@ def svgd():
             ours = timed(pne.sample_flow, particles, model=model, **FLOW)
             alone = timed(pne.sample_flow, particles, model=model, correct=False, **FLOW)
             row = {"model": name, "particles": particles, "pne": ours.seconds}
+            row["MB"] = ours.megabytes
             row["error"] = moment_error(flat_draws(ours.result)[0], mean, sd)
             row["correct=False"] = alone.seconds
             for label, options in OPTIMISERS.items():
@@ -72,6 +73,20 @@ def svgd():
                 row[label] = seconds if error < WANTED_ERROR else unfinished
             rows.append(row)
     report(f"Seconds to an error of {WANTED_ERROR} in the moments, whole call, warm cache", rows)
+
+
+def other_flows():
+    rows, (model, mean, sd) = [], banana()
+    flows = {"SVGD": {}, "blob": {"method": "blob"}, "SVGD on a surrogate": {"surrogate": True}}
+    for name, options in flows.items():
+        pne.sample_flow(32, model=model, **options, **FLOW)
+        for particles in (100, 1000):
+            idata, seconds, megabytes = timed(
+                pne.sample_flow, particles, model=model, **options, **FLOW
+            )
+            row = {"flow": name, "particles": particles, "seconds": seconds, "MB": megabytes}
+            rows.append(row | {"error": moment_error(flat_draws(idata)[0], mean, sd)})
+    report("The banana: the other flows beside SVGD, whole call, warm cache", rows)
 
 
 def spheroid_model():
@@ -85,10 +100,11 @@ def metropolis():
             sample = lambda draws, kind=kind, **more: pm.sample(draws, step=kind(), **QUIET, **more)
             sample(1, tune=1, chains=1)
             for draws in (1000, 10_000):
-                idata, seconds, _ = timed(sample, draws, chains=2)
+                idata, seconds, megabytes = timed(sample, draws, chains=2)
                 effective = min(float(ess) for ess in az.ess(idata, var_names=names).values())
                 row = {"step": kind.__name__, "draws a chain": draws, "seconds": seconds}
-                rows.append(row | {"effective": effective, "per second": effective / seconds})
+                row |= {"effective": effective, "per second": effective / seconds}
+                rows.append(row | {"MB": megabytes})
     report("The spheroid posterior: the least bulk effective sample size, whole call", rows)
 
 
@@ -96,11 +112,11 @@ def compare(title, samplers, transform):
     """Run each sampler once, and measure its moments against those of the first."""
     rows, moments = [], None
     for name, sample in samplers.items():
-        idata, seconds, _ = timed(sample)
+        idata, seconds, megabytes = timed(sample)
         draws, stats = flat_draws(idata, sorted(idata.posterior.data_vars)), idata.sample_stats
         points = transform(draws.reshape(-1, draws.shape[-1]))
         mean, sd = moments = moments or (points.mean(axis=0), points.std(axis=0))
-        row = {"sampler": name, "draws": len(points), "seconds": seconds}
+        row = {"sampler": name, "draws": len(points), "seconds": seconds, "MB": megabytes}
         row["means"] = np.abs((points.mean(axis=0) - mean) / sd).max()
         row["sds"] = np.abs(points.std(axis=0) / sd - 1).max()
         shown = ("evaluations", "gradients", "surrogate_error", "shift", "corrected")
@@ -116,8 +132,10 @@ def spheroid_study():
 
 
 def lorenz_study():
-    observed = lorenz.simulate(np.random.default_rng(1), *lorenz.TRUTH.values(), size=4000)
-    with lorenz.build_model(observed, 100):
+    observed = lorenz.simulate(
+        np.random.default_rng(1), *lorenz.TRUTH.values(), size=40 * lorenz.BLOCK_SIZE
+    )
+    with lorenz.build_model(observed):
         samplers = {
             "SMC": lambda: pne.sample(400, particles=400, chains=1, max_steps=12, **FLOW),
             "adaptive Metropolis": lambda: pm.sample(
@@ -130,4 +148,4 @@ def lorenz_study():
 
 
 if __name__ == "__main__":
-    run_parts(svgd, metropolis, spheroid_study, lorenz_study)
+    run_parts(svgd, other_flows, metropolis, spheroid_study, lorenz_study)

@@ -120,8 +120,10 @@ def test_a_python_op_flows_on_a_surrogate(cores, seed):
 
 @pytest.mark.slow
 def test_a_flow_agrees_with_smc_on_lorenz(seed):
-    observed = lorenz.simulate(np.random.default_rng(seed), *lorenz.TRUTH.values(), size=4000)
-    with lorenz.build_model(observed, 100) as model:
+    observed = lorenz.simulate(
+        np.random.default_rng(seed), *lorenz.TRUTH.values(), size=40 * lorenz.BLOCK_SIZE
+    )
+    with lorenz.build_model(observed) as model:
         smc = pne.sample(400, particles=400, chains=1, cores=1, max_steps=12, random_seed=seed)
     idata = flow(model, seed, 100)
     assert stat(idata, "corrected") and stat(idata, "surrogate_error") > 1
