@@ -15,7 +15,7 @@ import numpy as np
 from pymc_nonempirical import cil
 
 TRUTH = 5
-JUMPS, REPEATS = np.arange(11), 50
+JUMPS, REPEATS = np.arange(11), 20
 SOLID_SHARE, STEPS = 0.3, 5
 # More than any cluster can gain from contacts, so an overlap is never chosen.
 TAKEN = 10**6

@@ -20,6 +20,7 @@ TRUTH = {"sigma": 10.0, "r": 28.0, "beta": 8 / 3}
 BOUNDS = {"sigma": (5.0, 20.0), "r": (15.0, 45.0), "beta": (1.0, 5.0)}
 START = np.array([12.0, 19.0, 23.0])
 DT, DISCARDED_STEPS, STEPS_PER_SAMPLE = 0.01, 1000, 100
+BLOCK_SIZE = 200
 
 
 @numba.njit(inline="always")
@@ -62,7 +63,8 @@ def simulate(rng, sigma, r, beta, size):
     return trajectory(START * (1 + 0.01 * rng.normal(size=3)), sigma, r, beta, size)
 
 
-def build_model(observed, block_size):
+def build_model(observed, n_radii=5, **settings):
+    """Each radius adds noise: five for each distance sample faster than ten."""
     scaled = cil.Euclidean(scale="range")
     position = cil.Feature(lambda samples: samples[:, 0], scaled)
     speed = cil.time_derivative(DT, axis=1, distance=scaled)
@@ -75,8 +77,10 @@ def build_model(observed, block_size):
             simulate,
             *(sigma, r, beta),
             observed=observed,
-            block_size=block_size,
+            block_size=BLOCK_SIZE,
             distance=[position, speed],
+            n_radii=n_radii,
+            **settings,
         )
     return model
 
@@ -90,20 +94,12 @@ def main(argv=None):
     args.output.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(args.seed)
 
-    block_size, generations = (100, 20) if args.quick else (200, 100)
-    chains, particles, max_steps = (1, 128, 5) if args.quick else (2, 500, 20)
-    observed = simulate(rng, *TRUTH.values(), size=40 * block_size)
-    with build_model(observed, block_size) as model:
-        best = cil.optimize(generations=generations, random_seed=rng)
+    small = {"draws": 128, "particles": 128, "chains": 1, "progressbar": False}
+    observed = simulate(rng, *TRUTH.values(), size=40 * BLOCK_SIZE)
+    with build_model(observed) as model:
+        best = cil.optimize(generations=20 if args.quick else 100, random_seed=rng)
         print("Best fit:", {name: round(float(value), 2) for name, value in best.point.items()})
-        idata = pne.sample(
-            particles,
-            particles=particles,
-            chains=chains,
-            max_steps=max_steps,
-            progressbar=not args.quick,
-            random_seed=rng,
-        )
+        idata = pne.sample(random_seed=rng, **small if args.quick else {})
     print(az.summary(idata, kind="stats", round_to=3).assign(truth=TRUTH.values()))
 
     calibration = cil.check_calibration(model["attractor"], *TRUTH.values(), random_seed=rng)

@@ -116,7 +116,8 @@ class System:
         determinant = f[0] * g[1] - f[1] * g[0]
         nu_u, nu_v = self.diffusion
         drive = (nu_v * f[0] + nu_u * g[1]) / (2 * np.sqrt(nu_u * nu_v))
-        return (f[0] + g[1] < 0) & (determinant > 0) & (drive * abs(drive) > determinant)
+        # FitzHugh-Nagumo's published mu = 1 lies on the edge, where the determinant is 0.
+        return (f[0] + g[1] < 0) & (determinant >= 0) & (drive * abs(drive) > determinant)
 
 
 SYSTEMS = {
@@ -147,7 +148,7 @@ SYSTEMS = {
 }
 
 
-def build_model(system, simulate, observed, block_size=16):
+def build_model(system, simulate, observed):
     with pm.Model() as model:
         params = [pm.Uniform(name, *bounds) for name, bounds in system.bounds.items()]
         pne.Constraint("turing_instability", system.instability(*params))
@@ -156,7 +157,7 @@ def build_model(system, simulate, observed, block_size=16):
             simulate,
             *params,
             observed=observed,
-            block_size=block_size,
+            block_size=16,
             distance=cil.PatternNorms(),
             n_radii=5,
         )
@@ -196,15 +197,16 @@ def main(argv=None):
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args(argv)
     system, rng = SYSTEMS[args.system], np.random.default_rng(args.seed)
-    duration, max_steps, pool_size, points = (25, 3, 128, 30) if args.quick else (50, 8, 256, 80)
+    duration, pool_size, points = (25, 128, 30) if args.quick else (50, 256, 80)
+    chains, particles, max_steps = (1, 64, 3) if args.quick else (2, 128, None)
 
     simulate = system.simulator(args.nodes, duration)
     observed = simulate(rng, *system.truth.values(), size=50)
     with build_model(system, simulate, observed):
         idata = pne.sample(
-            64,
-            chains=1 if args.quick else 2,
-            particles=64,
+            particles,
+            chains=chains,
+            particles=particles,
             max_steps=max_steps,
             random_seed=rng,
             progressbar=not args.quick,
