@@ -114,16 +114,16 @@ def simulate(rng, jump, size, side=50):
 
 
 def cluster_sizes(image):
-    return np.diff(find_clusters(image.ravel() > 0, reachable(len(image), 1))[1])
+    _, starts = find_clusters(image.ravel() > 0, reachable(len(image), 1))
+    return starts[1:] - starts[:-1]
 
 
 def mean_cluster_sizes(images):
-    return [cluster_sizes(image).mean() for image in images]
+    return images.sum(axis=(1, 2)) / [len(cluster_sizes(image)) for image in images]
 
 
 def build_likelihood(observed, block_size, n_radii=(20, 8, 10), repeats=1):
-    # Between images of zeros and ones, the Euclidean distance is the root of the Hamming distance.
-    features = [cil.Euclidean(), cil.Feature(mean_cluster_sizes), cil.Pooled(cluster_sizes)]
+    features = ["hamming", cil.Feature(mean_cluster_sizes), cil.Pooled(cluster_sizes)]
     return cil.CorrelationLikelihood(
         partial(simulate, side=observed.shape[1]),
         observed,

@@ -130,6 +130,9 @@ class _Metric(Distance):
 
     metric: str | Callable[[np.ndarray, np.ndarray], float]
 
+    def fitted(self, observed: np.ndarray) -> Distance:
+        return _Hamming(observed[0].size) if self.metric == "hamming" else self
+
     def tables(self, a: np.ndarray, b: np.ndarray) -> list[Table]:
         if isinstance(self.metric, str):
             distances = cdist(a.reshape(len(a), -1), b.reshape(len(b), -1), self.metric)
@@ -145,6 +148,30 @@ class _Metric(Distance):
         if (distances < 0).any():
             raise ValueError(f"The distance {self.metric!r} is negative for some samples.")
         return [DistanceTable(distances)]
+
+
+@dataclass(frozen=True)
+class _Hamming(Distance):
+    """The share of entries that differ. Samples of zeros and ones are compared 64 at a time."""
+
+    entries: int
+
+    def prepare(self, samples: np.ndarray) -> np.ndarray:
+        rows = samples.reshape(len(samples), -1)
+        ones = rows == 1
+        if not (ones | (rows == 0)).all():
+            return rows
+        return np.packbits(np.pad(ones, ((0, 0), (0, -self.entries % 64))), axis=1).view(np.uint64)
+
+    def _unpacked(self, rows: np.ndarray) -> np.ndarray:
+        if rows.dtype != np.uint64:
+            return rows
+        return np.unpackbits(rows.view(np.uint8), axis=1, count=self.entries)
+
+    def tables(self, a: np.ndarray, b: np.ndarray) -> list[Table]:
+        if a.dtype == b.dtype == np.uint64:
+            return [DistanceTable(kernels.differing_bits(a, b) / self.entries)]
+        return [DistanceTable(cdist(self._unpacked(a), self._unpacked(b), "hamming"))]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import intrinsic
 from threadpoolctl import LibController, ThreadpoolController
 
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -82,6 +84,25 @@ def maximum_distances(a: np.ndarray, b: np.ndarray, same: bool) -> np.ndarray:
                 else:
                     distances[field, i, j] = _largest_difference(a[i, field], b[j, field])
     return distances
+
+
+@intrinsic
+def _bit_count(typing_context: Any, word: Any) -> Any:
+    """Count the ones of an unsigned integer; numba lacks `np.bitwise_count`."""
+    return numba.int64(word), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@compiled
+def differing_bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Count the bits that differ between each row of `a` and each of `b`."""
+    counts = np.empty((len(a), len(b)))
+    for i in range(len(a)):
+        for j in range(len(b)):
+            count = 0
+            for k in range(a.shape[1]):
+                count += _bit_count(a[i, k] ^ b[j, k])
+            counts[i, j] = count
+    return counts
 
 
 @compiled

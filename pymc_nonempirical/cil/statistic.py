@@ -138,9 +138,8 @@ class Statistic:
     def _pair_blocks(self, rule: RadiusRule, rng: np.random.Generator) -> tuple[Radii, np.ndarray]:
         n, half = self.n_blocks, self.n_blocks // 2
         every, values = np.arange(min(self.block_size, _PILOT_ROWS)), []
-        rows = (
-            every * self.block_size // len(every) if len(every) < self.block_size else slice(None)
-        )
+        whole = len(every) == self.block_size
+        rows = slice(None) if whole else every * self.block_size // len(every)
         for i in np.unique(np.linspace(0, half - 1, _PILOT_PAIRS).astype(int)):
             a, b = (subset(self._blocks(k, k + 1), rows) for k in (i, i + half))
             values.append([t.values(every, every) for t in self.comparison.tables(a, b)])
@@ -192,7 +191,7 @@ class Statistic:
         prepared = self.comparison.prepare(samples, self.block_size)
         if not self.bootstrap:
             first = int(rng.random() * self.n_blocks)
-            return self._around(prepared, first, min(blocks, self.n_blocks), self.radii)
+            return self._around(prepared, first, blocks, self.radii)
         # Random blocks overlap, so each stretch in any of them is compared once.
         size = self.block_size // self._stretch
         chosen = np.array([rng.permutation(self._n // self._stretch)[:size] for _ in range(blocks)])
@@ -218,7 +217,10 @@ class Statistic:
         self, samples: ArrayLike, blocks: int, rng: int | np.random.Generator | None = None
     ) -> np.ndarray:
         """Return the `cost` against each of this many random blocks, or all if there are fewer."""
+        if blocks < 1:
+            raise ValueError(f"blocks must be at least 1, not {blocks!r}.")
+        blocks = blocks if self.bootstrap else min(blocks, self.n_blocks)
         try:
             return self._gaussian.costs(self._vectors(samples, blocks, np.random.default_rng(rng)))
         except UnusableSamplesError:
-            return np.array([np.inf])
+            return np.full(blocks, np.inf)

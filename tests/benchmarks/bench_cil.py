@@ -1,6 +1,7 @@
-"""Correlation-integral likelihoods: speed, the simulator's share of a run, and the defaults.
+"""Correlation-integral likelihoods, beside ecdf_estimator and other baselines.
 
-Run as ``python -m tests.benchmarks.bench_cil [speed] [share] [defaults]``.
+Run as ``python -m tests.benchmarks.bench_cil [speed] [tools] [noise] [share] [defaults]``.
+The last compares how well settings recover parameters, and runs only when it is named.
 """
 
 import sys
@@ -10,47 +11,196 @@ from time import perf_counter
 from unittest.mock import patch
 
 import numpy as np
+import pymc as pm
 from ecdf_estimator.objective_function import standard
+from scipy.optimize import differential_evolution
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 import pymc_nonempirical as pne
 from examples import automaton, cahn_hilliard, lorenz, turing
 from pymc_nonempirical import cil
-from tests.benchmarks.harness import report
+from tests.benchmarks.harness import report, run_parts, timed
 from tests.cil.simulators import cloud, texture
 
 
-def best_time(function, repeat):
-    return min(timeit.repeat(function, number=1, repeat=repeat))
+def best_times(functions, rounds, calls):
+    """Take turns, so that a slow spell of the machine falls on all alike."""
+    turn = lambda: [min(timeit.repeat(f, number=1, repeat=calls)) for f in functions]
+    return np.min([turn() for _ in range(rounds)], axis=0)
+
+
+def peer_of(statistic, data):
+    blocks = [statistic.block_size] * statistic.n_blocks
+    return standard(list(data), statistic.radii[0], lambda a, b: np.linalg.norm(a - b), blocks)
 
 
 def against_peer(shape, blocks, size):
     rng = np.random.default_rng(0)
     data, fresh = rng.normal(size=(blocks * size, *shape)), rng.normal(size=(size, *shape))
-    build = lambda: cil.Statistic(data, block_size=size)
-    ours, start = build(), perf_counter()
-    distance = lambda a, b: np.linalg.norm(a - b)
-    peer = standard(list(data), ours.radii[0], distance, [size] * blocks)
-    theirs = perf_counter() - start, best_time(lambda: peer.evaluate(list(fresh)), 10)
-    mine = best_time(build, 5), best_time(lambda: ours.cost(fresh, rng), 50)
+    build = partial(cil.Statistic, data, block_size=size)
+    ours, peer = build(), timed(peer_of, build(), data)
+    evaluations = [lambda: ours.cost(fresh, rng), lambda: peer.result.evaluate(list(fresh))]
+    times = {
+        "build": best_times([build, partial(peer_of, ours, data)], 2, 1),
+        "evaluate": best_times(evaluations, 3, 10),
+    }
     row = {"data": f"{blocks} blocks of {size}, shape {shape}"}
-    for step, a, b in zip(["build", "evaluate"], mine, theirs, strict=True):
+    for step, (a, b) in times.items():
         row |= {f"{step} ms": 1e3 * a, f"peer {step} ms": 1e3 * b, f"{step} ratio": b / a}
-    return row
+    return row | {"MB": timed(build).megabytes, "peer MB": peer.megabytes}
 
 
 def speed():
-    """Print the time of the statistic beside that of ecdf_estimator."""
-    cases = [
-        ((3,), 20, 10),
-        ((3,), 40, 25),
-        ((3,), 20, 200),
-        ((32, 32), 20, 25),
-        ((64, 64), 20, 50),
-    ]
+    """Time the statistic beside that of ecdf_estimator."""
+    cases = [((3,), 20, 10), ((3,), 20, 100), ((32, 32), 20, 25), ((64, 64), 20, 50)]
     report("The statistic and ecdf_estimator", [against_peer(*case) for case in cases])
-    data = cloud(np.random.default_rng(0), 1, 20_000)
-    print(f"Building on 20,000 points: {best_time(lambda: cil.Statistic(data), 2):.2f} s")
+    run = timed(cil.Statistic, cloud(np.random.default_rng(0), 1, 20_000))
+    print(f"Building on 20,000 points: {run.seconds:.2f} s, {run.megabytes:.0f} MB\n")
+
+
+def noise_image(rng, scale, size):
+    return scale * rng.normal(size=(size, 32, 32))
+
+
+def plain_cost(vectors, vector):
+    gap = vector - np.mean(vectors, axis=0)
+    return gap @ np.linalg.solve(np.cov(vectors, rowvar=False), gap)
+
+
+def plain_distances(pool, observed, anchors=None):
+    pool, observed = (each.reshape(len(each), -1) for each in (pool, observed))
+    return cdist(pool[:anchors], pool), cdist(observed, pool)
+
+
+def plain_scil(rng, pool, observed):
+    """The published recipe in NumPy and SciPy, without the pruning."""
+    within, to_data = plain_distances(pool, observed)
+    radii = np.quantile(within[within > 0], np.arange(0.05, 1, 0.1))
+    ecdf = lambda distances: np.searchsorted(np.sort(distances, None), radii) / distances.size
+    splits = (np.split(rng.permutation(len(pool)), [len(observed)]) for _ in range(1000))
+    vectors = [ecdf(within[np.ix_(own, rng.choice(rest, len(pool)))]) for own, rest in splits]
+    return plain_cost(vectors, ecdf(to_data))
+
+
+def plain_mixed_mode(rng, pool, observed):
+    """The same for mixed mode."""
+    within, to_data = plain_distances(pool, observed, anchors=100)
+    costs = []
+    for anchor, row in enumerate(within):
+        others = np.delete(row, anchor)
+        radii = np.quantile(others, (np.arange(13) + 0.5) / 13)
+        resampled = rng.choice(others, (1000, len(others)))
+        vectors = np.column_stack([(resampled < radius).mean(axis=1) for radius in radii])
+        costs.append(plain_cost(vectors, (to_data[0, :, None] < radii).mean(axis=0)))
+    return min(costs)
+
+
+def contest(task, ours, name, baseline, error=None):
+    """Time a call, once it is compiled, beside its baseline."""
+    ours()
+    mine, theirs = timed(ours), timed(baseline)
+    row = {"task": task, "ms": 1e3 * mine.seconds, "MB": mine.megabytes, "baseline": name}
+    row |= {"its ms": 1e3 * theirs.seconds, "its MB": theirs.megabytes}
+    row["ratio"] = theirs.seconds / mine.seconds
+    return row | ({"error": error(mine.result), "its error": error(theirs.result)} if error else {})
+
+
+def likelihood_tools(rng, label, simulate, points, pool_size):
+    data = simulate(rng, 1, 500)
+    likelihood = cil.CorrelationLikelihood(simulate, data, block_size=25)
+    peer, grid = peer_of(likelihood.statistic, data), np.linspace(0.9, 1.1, points)
+    loop = lambda scales: [peer.evaluate(list(simulate(rng, scale, 25))) for scale in scales]
+    yield contest(
+        f"scan, {points} values, {label}",
+        partial(cil.scan, likelihood, {"scale": grid}),
+        "ecdf_estimator",
+        partial(loop, grid),
+    )
+    yield contest(
+        f"check_calibration, {points} draws, {label}",
+        partial(cil.check_calibration, likelihood, 1, draws=points),
+        "ecdf_estimator",
+        partial(loop, np.ones(points)),
+    )
+    for name, kind, plain in [
+        ("SCIL", cil.SyntheticLikelihood, plain_scil),
+        ("mixed mode", cil.MixedModeLikelihood, plain_mixed_mode),
+    ]:
+        yield contest(
+            f"{name}, pool of {pool_size}, {label}",
+            partial(kind(simulate, data[:1], pool_size=pool_size).cost, rng, 1),
+            "NumPy and SciPy",
+            lambda plain=plain: plain(rng, simulate(rng, 1, pool_size), data[:1]),
+        )
+
+
+def optimisers(rng, label, model, truth, bounds, generations):
+    """Give both as many evaluations. The error is the root mean square, in prior widths."""
+    likelihood = cil.likelihood_of(model.potentials[-1])
+    fit = partial(cil.optimize, model=model, generations=generations, random_seed=rng)
+    baseline = partial(
+        differential_evolution,
+        lambda point: min(likelihood.cost(rng, *point), 1e300),
+        bounds,
+        popsize=39 // len(bounds),
+        maxiter=2 * generations,
+        tol=0,
+        polish=False,
+        rng=rng,
+    )
+    error = lambda point: np.sqrt(np.mean((np.subtract(point, truth) / np.ptp(bounds, 1)) ** 2))
+    ours = lambda: list(fit().point.values())
+    return contest(f"optimize, {label}", ours, "SciPy's evolution", lambda: baseline().x, error)
+
+
+def lorenz_data(rng):
+    return lorenz.simulate(rng, *lorenz.TRUTH.values(), size=40 * lorenz.BLOCK_SIZE)
+
+
+def tools():
+    """Time each other entry point on a small and a large input, simulation included."""
+    rng = np.random.default_rng(0)
+    rows = [
+        *likelihood_tools(rng, "points", cloud, 20, 200),
+        *likelihood_tools(rng, "32 x 32 images", noise_image, 400, 1000),
+    ]
+    with pm.Model() as small:
+        cil.CIL("points", cloud, pm.Uniform("scale", 0.3, 3), observed=cloud(rng, 1, 2000))
+    large = (
+        lorenz.build_model(lorenz_data(rng)),
+        *([*d.values()] for d in (lorenz.TRUTH, lorenz.BOUNDS)),
+    )
+    rows.append(optimisers(rng, "one parameter", small, [1], [(0.3, 3)], 30))
+    rows.append(optimisers(rng, "Lorenz", *large, 60))
+    report("Each tool and its baseline", rows)
+
+
+def sample(model, particles, max_steps=None):
+    sizes = {"particles": particles, "max_steps": max_steps, "chains": 1, "cores": 1}
+    return pne.sample(particles, model=model, random_seed=0, progressbar=False, **sizes)
+
+
+def noise():
+    """Sample Lorenz, beside the published likelihood, which compares with one block."""
+    points, rows = lorenz_data(np.random.default_rng(0)), []
+    for n_radii, blocks in [(5, None), (5, 4), (10, None), (10, 1)]:
+        model = lorenz.build_model(points, n_radii, compared_blocks=blocks)
+        sample(model, 64, max_steps=1)
+        run = timed(sample, model, 128)
+        stages = run.result.smc.isel(chain=0)
+        rows.append(
+            {
+                "radii": 2 * n_radii,
+                "compared_blocks": cil.likelihood_of(model["attractor"]).compared_blocks,
+                "last acceptance": float(stages["acceptance"][-1]),
+                "correlation left": float(stages["correlation"][-1]),
+                "evaluations": float(stages["evaluations"].sum()),
+                "seconds": run.seconds,
+                "MB": run.megabytes,
+            }
+        )
+    report("CIL and pne.sample on Lorenz: one chain of 128 particles, one core", rows)
 
 
 class Stopwatch:
@@ -65,60 +215,46 @@ class Stopwatch:
         self.seconds += perf_counter() - start
         return samples
 
-    def report(self, name, run):
+    def row(self, name, warm_up, run):
         """Time a run, training included, after a smaller one has compiled everything."""
-        run(small=True)
-        self.seconds, start = 0.0, perf_counter()
-        run(small=False)
-        elapsed = perf_counter() - start
-        print(f"{name:14} {elapsed:5.1f} s, {self.seconds / elapsed:.0%} simulating", flush=True)
+        warm_up()
+        self.seconds = 0.0
+        _, seconds, megabytes = timed(run)
+        share = f"{self.seconds / seconds:.0%}"
+        return {"example": name, "seconds": seconds, "MB": megabytes, "simulating": share}
 
 
 def share():
-    """Print the simulator's share of a shortened run of each example, on one core."""
-    rng = np.random.default_rng(0)
+    """Measure the simulator's share of a shortened run of each example."""
+    rng, rows = np.random.default_rng(0), []
 
-    def sample(model, particles, steps):
-        pne.sample(
-            particles,
-            particles=particles,
-            max_steps=steps,
-            model=model,
-            chains=1,
-            cores=1,
-            random_seed=0,
-            progressbar=False,
-        )
-
-    points = lorenz.simulate(rng, *lorenz.TRUTH.values(), size=8000)
+    points = lorenz_data(rng)
     with patch.object(lorenz, "simulate", Stopwatch(lorenz.simulate)) as watch:
-        run = lambda small: sample(
-            lorenz.build_model(points, 200), 64 if small else 128, 2 if small else 15
-        )
-        watch.report("Lorenz", run)
+        run = lambda *sizes: sample(lorenz.build_model(points), *sizes)
+        rows.append(watch.row("Lorenz", partial(run, 64, 1), partial(run, 256)))
 
     system = turing.SYSTEMS["brusselator"]
     watch = Stopwatch(system.simulator(nodes=16, duration=50))
     patterns = watch(rng, *system.truth.values(), size=50)
-    run = lambda small: sample(
-        turing.build_model(system, watch, patterns, 8 if small else 16), 64, 2 if small else 3
-    )
-    watch.report("Turing", run)
+    run = lambda simulate: sample(turing.build_model(system, simulate, patterns), 64, 1)
+    replay = lambda rng, *params, size: rng.permutation(patterns)[:size]
+    rows.append(watch.row("Turing", partial(run, replay), partial(run, watch)))
 
     lattices = automaton.simulate(rng, automaton.TRUTH, 7600)
     with patch.object(automaton, "simulate", Stopwatch(automaton.simulate)) as watch:
-
-        def run(small):
-            size, repeats = (10, 1) if small else (100, automaton.REPEATS)
-            likelihood = automaton.build_likelihood(lattices[: 76 * size], size, repeats=repeats)
-            cil.scan(likelihood, {"jump": automaton.JUMPS})
-
-        watch.report("automaton", run)
+        run = lambda size, repeats: cil.scan(
+            automaton.build_likelihood(lattices[: 76 * size], size, repeats=repeats),
+            {"jump": automaton.JUMPS},
+        )
+        rows.append(
+            watch.row("automaton", partial(run, 10, 1), partial(run, 100, automaton.REPEATS))
+        )
 
     [image] = cahn_hilliard.simulate(rng, cahn_hilliard.TRUTH, 1)
     with patch.object(cahn_hilliard, "simulate", Stopwatch(cahn_hilliard.simulate)) as watch:
-        run = lambda small: cahn_hilliard.build_likelihood(image, 32 if small else 160).cost(rng, 1)
-        watch.report("Cahn-Hilliard", run)
+        run = lambda pool_size: cahn_hilliard.build_likelihood(image, pool_size).cost(rng, 1)
+        rows.append(watch.row("Cahn-Hilliard", partial(run, 32), partial(run, 160)))
+    report("The simulator's share of a run, on one core", rows)
 
 
 class Problem:
@@ -216,5 +352,5 @@ def defaults():
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["speed", "share"]:
-        {"speed": speed, "share": share, "defaults": defaults}[section]()
+    on_request = [defaults] if sys.argv[1:] else []
+    run_parts(speed, tools, noise, share, *on_request)

@@ -49,6 +49,14 @@ def test_single_precision_never_changes_a_count(key, width, unit, offset):
     assert_counts_are_exact(a, b, np.sort(np.outer(near, [1 - 1e-10, 1 + 1e-10]).ravel()), 4)
 
 
+@given(st.integers(0, 99), st.integers(1, 130), st.integers(2, 3), st.integers(2, 3))
+def test_hamming_matches_scipy_on_bits_and_on_other_values(key, width, a_levels, b_levels):
+    rng = np.random.default_rng(key)
+    a, b = (rng.integers(levels, size=(5, width)) for levels in (a_levels, b_levels))
+    b[:2, 0] = 0, 1  # or it might be flat
+    np.testing.assert_array_equal(matrices("hamming", a, b)[0], cdist(a, b, "hamming"))
+
+
 def six_norms(difference, h):
     squares, largest = [], []
     for e in difference:
