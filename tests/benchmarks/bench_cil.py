@@ -6,6 +6,7 @@ The last compares how well settings recover parameters, and runs only when it is
 
 import sys
 import timeit
+import tracemalloc
 from functools import partial
 from time import perf_counter
 from unittest.mock import patch
@@ -30,6 +31,15 @@ def best_times(functions, rounds, calls):
     return np.min([turn() for _ in range(rounds)], axis=0)
 
 
+def peak_megabytes(function):
+    """Trace one more call: resident memory misses what the allocator already holds."""
+    tracemalloc.start()
+    function()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak / 1e6
+
+
 def peer_of(statistic, data):
     blocks = [statistic.block_size] * statistic.n_blocks
     return standard(list(data), statistic.radii[0], lambda a, b: np.linalg.norm(a - b), blocks)
@@ -39,8 +49,9 @@ def against_peer(shape, blocks, size):
     rng = np.random.default_rng(0)
     data, fresh = rng.normal(size=(blocks * size, *shape)), rng.normal(size=(size, *shape))
     build = partial(cil.Statistic, data, block_size=size)
-    ours, peer = build(), timed(peer_of, build(), data)
-    evaluations = [lambda: ours.cost(fresh, rng), lambda: peer.result.evaluate(list(fresh))]
+    ours = build()
+    peer = peer_of(ours, data)
+    evaluations = [lambda: ours.cost(fresh, rng), lambda: peer.evaluate(list(fresh))]
     times = {
         "build": best_times([build, partial(peer_of, ours, data)], 2, 1),
         "evaluate": best_times(evaluations, 3, 10),
@@ -48,15 +59,17 @@ def against_peer(shape, blocks, size):
     row = {"data": f"{blocks} blocks of {size}, shape {shape}"}
     for step, (a, b) in times.items():
         row |= {f"{step} ms": 1e3 * a, f"peer {step} ms": 1e3 * b, f"{step} ratio": b / a}
-    return row | {"MB": timed(build).megabytes, "peer MB": peer.megabytes}
+    return row | {"MB": peak_megabytes(build)}
 
 
 def speed():
     """Time the statistic beside that of ecdf_estimator."""
     cases = [((3,), 20, 10), ((3,), 20, 100), ((32, 32), 20, 25), ((64, 64), 20, 50)]
     report("The statistic and ecdf_estimator", [against_peer(*case) for case in cases])
-    run = timed(cil.Statistic, cloud(np.random.default_rng(0), 1, 20_000))
-    print(f"Building on 20,000 points: {run.seconds:.2f} s, {run.megabytes:.0f} MB\n")
+    build = partial(cil.Statistic, cloud(np.random.default_rng(0), 1, 20_000))
+    print(
+        f"Building on 20,000 points: {timed(build).seconds:.2f} s, {peak_megabytes(build):.1f} MB"
+    )
 
 
 def noise_image(rng, scale, size):
@@ -100,9 +113,8 @@ def contest(task, ours, name, baseline, error=None):
     """Time a call, once it is compiled, beside its baseline."""
     ours()
     mine, theirs = timed(ours), timed(baseline)
-    row = {"task": task, "ms": 1e3 * mine.seconds, "MB": mine.megabytes, "baseline": name}
-    row |= {"its ms": 1e3 * theirs.seconds, "its MB": theirs.megabytes}
-    row["ratio"] = theirs.seconds / mine.seconds
+    row = {"task": task, "ms": 1e3 * mine.seconds, "MB": peak_megabytes(ours), "baseline": name}
+    row |= {"its ms": 1e3 * theirs.seconds, "ratio": theirs.seconds / mine.seconds}
     return row | ({"error": error(mine.result), "its error": error(theirs.result)} if error else {})
 
 
