@@ -78,6 +78,8 @@ def solve(
     check_times(times, t0)
     op = Solve(field.program, *_settings(rtol, atol, max_step, max_steps, field.start))
     check_budget(times, t0, op.max_step, op.max_steps)
+    # Larger systems tend to be stiffer too.
+    op.cost = 5 + 2 * (field.start.type.shape[0] or 7) ** 2
     states = op(field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), field.parameters)
     return states if times.ndim else states[0]
 
@@ -127,7 +129,6 @@ class Solve(CompiledOp):
     __props__ = ("program", "rtol", "atol", "max_step", "max_steps")
     gufunc_signature = "(n),(t),(),(p)->(t,n)"
     public_name = "pne.ode.solve"
-    cost = 100
 
     def __init__(
         self, program: Any, rtol: float, atol: tuple[float, ...], max_step: float, max_steps: int

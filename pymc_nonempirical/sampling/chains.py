@@ -39,9 +39,10 @@ class Chain:
         model, jobs = dispatcher.workers.model, count()
 
         def run(job: Job) -> Outcome:
-            index = next(jobs)
-            if index == len(self.pending):
-                self.pending.append(job.blank())
+            index, blank = next(jobs), job.blank()
+            if index == len(self.pending) or not blank.resembles(self.pending[index]):
+                # Another release, or another processor's rounding, may have planned otherwise.
+                self.pending[index:] = [blank]
             return dispatcher.complete(job, self.pending[index])
 
         try:

@@ -12,6 +12,7 @@ from rich.table import Table
 
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.smc.state import COLLECTING
+from pymc_nonempirical.smc.walkers import EVALUATED
 
 REFRESH_SECONDS = 0.25
 COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evals", "")
@@ -25,14 +26,14 @@ def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
         if not state.stages:
             cells = ["prior", "", "", "", ""]
         else:
-            last = state.last
+            last, under_way = state.last, sum(job.count(EVALUATED) for job in chain.pending)
             final = state.phase == COLLECTING or state.level.is_final
             cells = [
                 "done" if chain.done else "drawing" if final else str(state.stages),
                 f"{last.temperature:.3g}",
                 f"{last.constraints_met:.0%}",
                 "" if np.isnan(last.acceptance) else f"{last.acceptance:.0%}",
-                f"{state.total('evaluations'):,.0f}",
+                f"{state.total('evaluations') + under_way:,.0f}",
             ]
         share = float(pending[0].done.mean()) if pending else float(chain.done)
         table.add_row(str(index), *cells, ProgressBar(total=1, completed=share, width=6))

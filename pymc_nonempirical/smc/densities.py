@@ -22,6 +22,11 @@ from pymc_nonempirical.smc.native import kernel
 HEADER = 4
 
 
+def natural_warp(bounded: tuple[bool, ...]) -> np.ndarray:
+    """Return the warp that undoes the log odds of these coordinates."""
+    return np.array([0, 0, 1, 0, *bounded], float)
+
+
 @kernel
 def warp_one(table: np.ndarray, j: int, x: float) -> tuple[float, float]:
     """Map coordinate ``j`` to its normal score; also return the slope dx/dz there."""

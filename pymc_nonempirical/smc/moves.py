@@ -1,10 +1,9 @@
 """Moves: each supplies a proposal and its log ratio, and nothing else."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -12,12 +11,13 @@ import numpy as np
 from pymc_nonempirical.smc import fitting
 from pymc_nonempirical.smc.densities import (
     log_mixture,
+    natural_warp,
     step_within_mixture,
     unwarp_one,
     warp_one,
     warp_point,
 )
-from pymc_nonempirical.smc.native import GENERATOR, VECTOR
+from pymc_nonempirical.smc.native import GENERATOR, VECTOR, address_of
 from pymc_nonempirical.smc.target import Level, Target
 
 Propose = Callable[[np.ndarray, np.ndarray, float, np.ndarray, np.random.Generator], float]
@@ -49,7 +49,7 @@ class Guide:
         halvings = fitting.affordable_halvings(self.points, self.effective, self.budget)
         key = (space, halvings if mixture else 0)
         if key not in self._fitted:
-            natural = np.array([0, 0, 1, 0, *self.bounded], float)
+            natural = natural_warp(self.bounded)
             warp = {"plain": None, "copula": self.warp, "natural": natural}[space]
             self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
         return self._fitted[key]
@@ -102,16 +102,7 @@ class Proposal(NamedTuple):
     spread: np.ndarray
 
     def addresses(self) -> np.ndarray:
-        with _compiling:
-            return np.array([_compile(f).address if f else 0 for f in self.functions], np.int64)
-
-
-_compiling = threading.Lock()
-
-
-@cache
-def _compile(propose: Propose) -> Any:
-    return numba.cfunc(MOVE_SIGNATURE, cache=True, error_model="numpy")(propose)
+        return np.array([address_of(f, MOVE_SIGNATURE) if f else 0 for f in self.functions])
 
 
 def fit_proposal(moves: Sequence[Move], guide: Guide, probabilities: np.ndarray) -> Proposal:

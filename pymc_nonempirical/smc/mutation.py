@@ -13,6 +13,9 @@ from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.target import Level, Target
 from pymc_nonempirical.smc.walkers import PROPOSED, REFRESHED, Job, Outcome, Runner, walker_seeds
 
+# Moves between kept particles, in units of the measured memory.
+ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
+
 
 class Plan(NamedTuple):
     """Who is to move, how far, and what the proposals may be fitted on."""

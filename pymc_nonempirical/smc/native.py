@@ -1,7 +1,9 @@
 """Calls by address, so that the sampler's loops are compiled once for every model and move."""
 
 import ctypes
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
@@ -26,6 +28,20 @@ COMPLETE, PRIOR_REJECTED, CONSTRAINT_REJECTED, ABORTED = 0.0, 1.0, 2.0, 3.0
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on first use, cached on disk, to run without the GIL."""
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+_compiling = threading.Lock()
+
+
+@cache
+def _callable_by_address(function: Callable[..., float], signature: Any) -> Any:
+    return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+
+
+def address_of(function: Callable[..., float], signature: Any) -> int:
+    """Compile a function for `call`, once."""
+    with _compiling:
+        return _callable_by_address(function, signature).address
 
 
 @intrinsic

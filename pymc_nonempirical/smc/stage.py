@@ -14,17 +14,16 @@ import numpy as np
 from pymc_nonempirical.smc import evidence, schedule
 from pymc_nonempirical.smc.bridging import bridge_islands
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
-from pymc_nonempirical.smc.mutation import Plan, cost_of_a_move, move_islands
+from pymc_nonempirical.smc.mutation import ANNEALING_SPACING, DRAW_SPACING, Plan, move_islands
 from pymc_nonempirical.smc.published import published_stage
+from pymc_nonempirical.smc.rejection import by_rejection
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import ANNEALING, COLLECTING, DONE, State
 from pymc_nonempirical.smc.target import Level, Target
-from pymc_nonempirical.smc.walkers import PROPOSED, Job, Runner, walker_seeds
+from pymc_nonempirical.smc.walkers import Job, Runner, walker_seeds
 
 RECORDS = 4
-# Moves between kept particles, in units of the measured memory.
-ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
 # Particles that are still this correlated with their start are moved again at the same level.
 UNSETTLED = 0.55
 
@@ -42,8 +41,8 @@ def stage(
             raise cannot_finish(target, state, reason)
     if settings.preset:
         return published_stage(target, settings, state, rng, run)
-    if state.phase == ANNEALING and (tries := _tries_if_rejection_wins(target, settings, state)):
-        return _reject(target, settings, state, tries, rng, run)
+    if state.phase == ANNEALING and (rejected := by_rejection(target, settings, state, rng, run)):
+        return rejected
     if state.phase == ANNEALING and not (
         state.level.is_final and state.settled and state.tally.size
     ):
@@ -66,54 +65,6 @@ def _draw_prior(
         ancestors=np.arange(count),
         parents=np.arange(count),
         influence=np.zeros(count),
-    )
-
-
-def _tries_if_rejection_wins(target: Target, settings: Settings, state: State) -> int:
-    """Return the prior draws needed per exact draw, or 0 if annealing is expected to cost less."""
-    if target.has_likelihood:
-        return 0
-    if state.tally.size:
-        if not state.level.is_final:
-            return 0
-        log_tries = -state.last.log_z
-        per_draw = 2 * DRAW_SPACING * state.memory * cost_of_a_move(target, state)
-    else:
-        log_weights = schedule.log_weights(target, state.rows, state.level, target.final_level())
-        hits = np.isfinite(log_weights).sum()
-        if hits < 5:
-            return 0
-        log_tries = np.log(len(state.rows) / hits)
-        annealed = (1 + log_tries) * settings.population(target) / settings.draws
-        per_draw = (6 + target.dimension) * (1 + annealed / 4)
-    affordable = per_draw / (1 + target.prior_cost / target.cost)
-    return ceil(np.exp(log_tries)) if log_tries <= np.log(max(affordable, 1.2)) else 0
-
-
-def _reject(
-    target: Target,
-    settings: Settings,
-    state: State,
-    tries: int,
-    rng: np.random.Generator,
-    run: Runner,
-) -> State:
-    """Finish with exact, independent draws."""
-    count = max(settings.draws, settings.population(target) // 4)
-    records = ceil(count / 4000)
-    seeds, level = walker_seeds(rng, ceil(count / records)), target.final_level()
-    outcome = run(Job("reject", level, seeds, target.width, records=records, steps=tries))
-    rows = outcome.rows.reshape(-1, 1, target.width)
-    share = (len(rows) - 1) / (outcome.count(PROPOSED) - 1)
-    return state.after(
-        target,
-        [outcome],
-        phase=DONE,
-        thresholds=level.thresholds,
-        particles=rows,
-        ancestors=np.arange(len(rows)),
-        log_z=np.log([share]),
-        variance=(1 - share) / len(rows),
     )
 
 

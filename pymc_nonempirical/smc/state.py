@@ -107,6 +107,12 @@ class State:
     def last(self) -> StageRecord:
         return StageRecord(*self.history[-1])
 
+    @property
+    def gave_up_screening(self) -> bool:
+        """Whether a stage without moves followed one with them, which nothing else causes."""
+        moved = ~np.isnan(self.history[:, StageRecord._fields.index("steps")])
+        return bool((moved[:-1] > moved[1:]).any())
+
     def total(self, field: str) -> float:
         """Sum a field of `StageRecord` over the stages."""
         return float(np.nansum(self.history[:, StageRecord._fields.index(field)]))

@@ -20,6 +20,7 @@ from pymc_nonempirical.smc.native import (
     kernel,
     reseed,
 )
+from pymc_nonempirical.smc.screen import NO_SCREEN, Screen, chance_of_a_look
 from pymc_nonempirical.smc.target import Level
 
 # Columns of a tally, which has a row per arm. See `_refresh` for the last.
@@ -52,6 +53,8 @@ class Job:
     - ``"walk"``: from ``starts``, by ``steps`` Metropolis moves between records. The walkers are
       divided equally, in order, among ``proposals``.
     - ``"record"``: not particles, but the model's named values at each of ``starts``.
+
+    With a ``screen``, only some prior draws are evaluated, and each row ends with that chance.
     """
 
     kind: Literal["draw", "reject", "evaluate", "walk", "record"]
@@ -62,6 +65,7 @@ class Job:
     records: int = 1
     steps: int = 1
     proposals: tuple[Proposal, ...] = ()
+    screen: Screen | None = None
 
     @property
     def walkers(self) -> int:
@@ -98,6 +102,9 @@ class Outcome(NamedTuple):
     def count(self, column: int) -> int:
         return int(self.tally[:, column].sum())
 
+    def resembles(self, other: "Outcome") -> bool:
+        return (self.rows.shape, self.tally.shape) == (other.rows.shape, other.tally.shape)
+
 
 Runner = Callable[[Job], Outcome]
 
@@ -128,7 +135,10 @@ def run_walkers(machine: Machine, job: Job) -> Outcome:
         finished = _record(machine, job.starts, job.seeds, outcome.rows)
     else:
         starts = job.starts if job.kind == "evaluate" else np.empty((0, 0))
-        finished = _fill(machine, limits, job.kind == "reject", starts, job.seeds, *outcome[:2])
+        screen = (bool(job.screen), *(job.screen or NO_SCREEN).for_kernels())
+        finished = _fill(
+            machine, limits, job.kind == "reject", starts, screen, job.seeds, *outcome[:2]
+        )
     outcome.done[:] = finished
     return outcome
 
@@ -184,13 +194,15 @@ def _fill(
     limits: np.ndarray,
     until_admitted: bool,
     starts: np.ndarray,
+    screen: tuple,
     seeds: np.ndarray,
     rows: np.ndarray,
     tally: np.ndarray,
 ) -> bool:
     """Evaluate given positions, or draws from the prior if none are given."""
     density, prior, dimension, _, rng, rng_state, stop, allowance = machine
-    counts = tally[0]
+    screened, guess, warp, weights, cutoff, floor = screen
+    counts, chance = tally[0], 1.0
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         for row in rows[walker]:
@@ -206,6 +218,12 @@ def _fill(
                     position[:] = np.nan
                     if invoke(prior, position, limits, position, rng) == ABORTED:
                         return False
+                if guess:
+                    chance = chance_of_a_look(call(guess, (position, warp, weights)), cutoff, floor)
+                    if rng.random() >= chance:
+                        continue
+                if screened:
+                    row[-1] = chance
                 status = _evaluate(density, dimension, limits, row, counts, rng)
                 if status == ABORTED:
                     return False

@@ -45,7 +45,7 @@ def adaptation():
     }
 
 
-def pyabc(population=200):
+def pyabc(population=1000):
     """pyABC's defaults on the same compiled simulator, with the paper's discrepancy."""
     import pyabc
 
@@ -59,7 +59,13 @@ def pyabc(population=200):
     discrepancy = pytensor.function([log_rates], sum(pt.maximum(x, 0) for x in shortfalls))
     names = biochemistry.RATES
     simulate = lambda p: {"rho": np.nan_to_num(discrepancy([p[name] for name in names]), nan=11)}
-    prior = pyabc.Distribution(**{name: pyabc.RV("uniform", -3, 7) for name in names})
+
+    class Box(pyabc.Distribution):
+        def pdf(self, x):
+            # SciPy takes a millisecond over this, for each of millions of proposals.
+            return 7.0**-12 * all(-3 <= x[name] <= 4 for name in names)
+
+    prior = Box(**{name: pyabc.RV("uniform", -3, 7) for name in names})
     sampler = pyabc.sampler.SingleCoreSampler()
     abc = pyabc.ABCSMC(simulate, prior, lambda x, _: float(x["rho"]), population, sampler=sampler)
     np.random.seed(1)  # noqa: NPY002  pyABC draws from the global generator.
@@ -70,7 +76,10 @@ def pyabc(population=200):
         evaluations, last = history.total_nr_simulations, history.get_all_populations().iloc[-1]
     answer, mean = reference(SHARED, "adaptation"), weights @ table[names].to_numpy()
     effective = effective_per_chain(mean[None, None], answer["mean"], answer["sd"])
-    return adaptation_row(effective, evaluations, seconds) | {"last threshold": last["epsilon"]}
+    return adaptation_row(effective, evaluations, seconds) | {
+        "last threshold": last["epsilon"],
+        "by its weights": 1 / np.square(weights).sum(),
+    }
 
 
 def four_species_row(idata, seconds):

@@ -61,7 +61,7 @@ def effective_per_chain(draws, mean=None, sd=None):
     Without a true mean, the spread between the chains stands in for the error.
     """
     means = draws.mean(axis=1)
-    sd = draws.std(axis=(0, 1)) if sd is None else np.asarray(sd)
+    sd = draws.std(axis=(0, 1)) if sd is None else np.broadcast_to(sd, means.shape[1:])
     squared = means.var(axis=0, ddof=1) if mean is None else np.mean((means - mean) ** 2, axis=0)
     return 1 / np.mean(squared[sd > 0] / sd[sd > 0] ** 2)
 
