@@ -27,6 +27,7 @@ from pytensor.xtensor.type import XTensorType, as_xtensor
 from pymc_nonempirical.model.constraint import constraints_of
 from pymc_nonempirical.model.costs import is_opaque, is_random
 from pymc_nonempirical.model.markers import PassThrough
+from pymc_nonempirical.model.recipes import compilable, fresh_draw
 
 Shape = tuple[int, ...]
 
@@ -139,22 +140,22 @@ class PriorDraws(Substitution):
         """Return each free variable's part of the position."""
         return [self._position(rv) for rv in self.model.free_RVs]
 
+    def free_value(self, rv: Variable, distribution: Variable) -> Variable:
+        return compilable(distribution)
+
     def _position(self, rv: Variable) -> Variable:
         draw, transform = self(rv), self.transforms[rv]
+        inputs = self.distributions[rv].owner.inputs
         if is_discrete(rv):
             # The sampler moves a real number, and the model rounds it.
-            rng = pt.random.shared_rng(seed=0)
-            size = as_plain(draw).shape
-            return (
-                as_plain(draw)
-                + pt.random.uniform(-0.5, 0.5, size=size, rng=rng, return_next_rng=True)[1]
-            )
+            jitter = fresh_draw(pt.random.uniform, -0.5, 0.5, size=as_plain(draw).shape)
+            return as_plain(draw) + jitter
         if transform is None:
             return as_plain(draw)
-        position = transform.forward(draw, *draw.owner.inputs)
+        position = transform.forward(draw, *inputs)
         if transform.ndim_supp:
             # A simplex transform, say, maps any vector somewhere; only those on the simplex count.
-            returned = as_plain(transform.backward(position, *draw.owner.inputs))
+            returned = as_plain(transform.backward(position, *inputs))
             faithful = (
                 abs(returned - as_plain(draw)) <= 1e-5 * (1 + abs(as_plain(draw)).max())
             ).all()

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import getsource
+from itertools import batched
 from typing import Any
 
 import numba
@@ -154,7 +155,7 @@ class Program:
                 returned = [f"value{len(self.steps)}_{i}" for i in range(len(results))]
                 names.update(zip(results, returned, strict=True))
                 self._lines.append(
-                    f"{', '.join(returned)}, = step{len(self.steps)}({', '.join(arguments)})"
+                    f"{', '.join(returned)}, = step{len(self.steps)}({_listed(arguments)})"
                 )
                 self.steps.append(step)
             self._lines += [f"out[{i}] = {name(v)}.item()" for i, v in gate.results.items()]
@@ -285,6 +286,14 @@ class Program:
         source = "def program(mode, position, limits, out, rng):\n"
         exec(source + "".join(f"    {line}\n" for line in self._lines), namespace)
         return namespace["program"]
+
+
+def _listed(arguments: Sequence[str], most: int = 30) -> str:
+    """Write a call's arguments. Python gathers more than 30 in a list, which numba cannot type."""
+    if len(arguments) <= most:
+        return ", ".join(arguments)
+    groups = (f"({', '.join(group)},)" for group in batched(arguments, most))
+    return f"*({' + '.join(groups)})"
 
 
 def _fresh(rng: np.random.Generator) -> np.random.Generator:

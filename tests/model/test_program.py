@@ -146,3 +146,13 @@ def test_importing_loads_nothing_optional():
     packages = {module.partition(".")[0] for module in loaded.stdout.split()}
     assert "pymc_nonempirical" in packages
     assert not packages & {"matplotlib", "CyRK", "dask", "distributed", "openpyxl", "arviz_plots"}
+
+
+@pytest.mark.slow
+def test_more_inputs_than_python_passes_directly(seed):
+    with pm.Model():
+        parts = [pm.Normal(f"x{i}") for i in range(35)]
+        pne.Constraint("high", pt.add(*parts) >= 3 * np.sqrt(35))
+        idata = pne.sample(random_seed=seed, progressbar=False)
+    assert len(idata["posterior"].data_vars) == 35
+    assert pne.evidence(idata).log_z == pytest.approx(stats.norm.logsf(3), abs=0.15)
