@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from pymc_nonempirical.smc.native import kernel
+from pymc_nonempirical.smc.native import kernel, subroutine
 
 HEADER = 4
 
@@ -27,7 +27,7 @@ def natural_warp(bounded: tuple[bool, ...]) -> np.ndarray:
     return np.array([0, 0, 1, 0, *bounded], float)
 
 
-@kernel
+@subroutine
 def warp_one(table: np.ndarray, j: int, x: float) -> tuple[float, float]:
     """Map coordinate ``j`` to its normal score; also return the slope dx/dz there."""
     knots = int(table[2])
@@ -39,7 +39,7 @@ def warp_one(table: np.ndarray, j: int, x: float) -> tuple[float, float]:
     return piece * spacing - table[3] + (x - table[first + piece]) / slope, slope
 
 
-@kernel
+@subroutine
 def unwarp_one(table: np.ndarray, j: int, z: float) -> tuple[float, float]:
     """Invert `warp_one`."""
     knots = int(table[2])
@@ -49,7 +49,7 @@ def unwarp_one(table: np.ndarray, j: int, z: float) -> tuple[float, float]:
     return table[first + piece] + (z + table[3] - piece * spacing) * slope, slope
 
 
-@kernel
+@subroutine
 def warp_point(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
     """Warp or unwarp a point in place, if the table has a warp; return log |dx/dz|."""
     if table[2] == 0:
@@ -76,19 +76,19 @@ def warp_point(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
 def warp_all(table: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Warp many points, for fitting on."""
     scores = points.copy()
-    for point in scores:
-        if np.isnan(warp_point(table, point, True)):
-            point[:] = 0.5
+    for i in range(len(scores)):
+        if np.isnan(warp_point(table, scores[i], True)):
+            scores[i] = 0.5
     return scores
 
 
-@kernel
+@subroutine
 def _freedom(dimension: int) -> float:
     """Degrees of freedom: tails heavy enough that few particles get stuck in them."""
     return 5.0 + dimension / 3
 
 
-@kernel
+@subroutine
 def _locate(table: np.ndarray, dimension: int, component: int) -> tuple[int, int, int, int]:
     """Return where a component's mean, scale, stretches and directions start."""
     rank = int(table[1])
@@ -97,7 +97,7 @@ def _locate(table: np.ndarray, dimension: int, component: int) -> tuple[int, int
     return mean, mean + dimension, mean + 2 * dimension, mean + 2 * dimension + rank
 
 
-@kernel
+@subroutine
 def _project(table: np.ndarray, start: int, vector: np.ndarray) -> float:
     """Dot a vector with part of the table, in four sums so that the additions overlap."""
     a = b = c = d = 0.0
@@ -113,7 +113,7 @@ def _project(table: np.ndarray, start: int, vector: np.ndarray) -> float:
     return (a + b) + (c + d)
 
 
-@kernel
+@subroutine
 def _distance(table: np.ndarray, component: int, point: np.ndarray, work: np.ndarray) -> float:
     """Return the squared Mahalanobis distance of a point from a component."""
     dimension = len(point)
@@ -128,7 +128,7 @@ def _distance(table: np.ndarray, component: int, point: np.ndarray, work: np.nda
     return max(squared, 0.0)
 
 
-@kernel
+@subroutine
 def log_mixture(
     table: np.ndarray, point: np.ndarray, shares: np.ndarray, work: np.ndarray
 ) -> float:
@@ -149,7 +149,7 @@ def log_mixture(
     return largest + np.log(total)
 
 
-@kernel
+@subroutine
 def _weight(table: np.ndarray, dimension: int, component: int) -> float:
     """Return a component's weight in the mixture."""
     mean, scale, stretches, _ = _locate(table, dimension, component)
@@ -161,7 +161,7 @@ def _weight(table: np.ndarray, dimension: int, component: int) -> float:
     return np.exp(total + np.log(product))
 
 
-@kernel
+@subroutine
 def step_within_mixture(
     table: np.ndarray,
     point: np.ndarray,
@@ -209,7 +209,8 @@ def log_density(table: np.ndarray, points: np.ndarray) -> np.ndarray:
     constant = math.lgamma((freedom + dimension) / 2) - math.lgamma(freedom / 2)
     constant -= dimension / 2 * np.log(freedom * np.pi)
     result, shares, work = np.empty(len(points)), np.empty(int(table[0])), np.empty(dimension)
-    for i, point in enumerate(points.copy()):
+    for i in range(len(points)):
+        point = points[i].copy()
         log_slope = warp_point(table, point, True)
         result[i] = constant - log_slope + log_mixture(table, point, shares, work)
     return result
@@ -225,7 +226,8 @@ def draw_from(
         np.empty(int(table[0])),
         np.empty(dimension),
     )
-    for point in points:
+    for i in range(count):
+        point = points[i]
         step_within_mixture(table, point, 1.0, shares, work, rng)
         if np.isnan(warp_point(table, point, False)):
             point[:] = np.nan

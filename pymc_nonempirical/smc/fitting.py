@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pymc_nonempirical.smc.densities import HEADER, log_mixture, warp_all
-from pymc_nonempirical.smc.native import kernel
+from pymc_nonempirical.smc.native import kernel, subroutine
 
 MOST_COMPONENTS = 16
 
@@ -66,7 +66,7 @@ def _fit_mixture(points: np.ndarray, worth: float, halvings: int) -> np.ndarray:
     return table
 
 
-@kernel
+@subroutine
 def _moments(points: np.ndarray, share: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     """Return the mass, mean and covariance of the points that have a share worth counting."""
     dimension = points.shape[1]
@@ -88,7 +88,7 @@ def _moments(points: np.ndarray, share: np.ndarray) -> tuple[float, np.ndarray, 
     return mass, mean, np.dot(centred.T, centred)
 
 
-@kernel
+@subroutine
 def _principal_axes(covariance: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Decompose a covariance with each coordinate in the given unit, in place."""
     for i in range(len(unit)):
@@ -98,7 +98,7 @@ def _principal_axes(covariance: np.ndarray, unit: np.ndarray) -> tuple[np.ndarra
     return np.linalg.eigh(covariance)
 
 
-@kernel
+@subroutine
 def _halve(points: np.ndarray, shares: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Give each component's points to one of two new ones, by their side of its longest axis."""
     halves = np.zeros((2 * len(shares), len(points)))
@@ -113,7 +113,7 @@ def _halve(points: np.ndarray, shares: np.ndarray, unit: np.ndarray) -> np.ndarr
     return halves
 
 
-@kernel
+@subroutine
 def _fit_components(points: np.ndarray, shares: np.ndarray, worth: float) -> np.ndarray:
     """Return the table of a mixture, leaving out components of fewer than 4 effective points."""
     dimension = points.shape[1]
@@ -131,7 +131,7 @@ def _fit_components(points: np.ndarray, shares: np.ndarray, worth: float) -> np.
     return table[: HEADER + kept * size]
 
 
-@kernel
+@subroutine
 def _fit_component(
     mean: np.ndarray, covariance: np.ndarray, effective: float, block: np.ndarray
 ) -> float:

@@ -17,7 +17,7 @@ from pymc_nonempirical.smc.densities import (
     warp_one,
     warp_point,
 )
-from pymc_nonempirical.smc.native import GENERATOR, VECTOR, address_of
+from pymc_nonempirical.smc.native import GENERATOR, VECTOR, entry_point
 from pymc_nonempirical.smc.target import Level, Target
 
 Propose = Callable[[np.ndarray, np.ndarray, float, np.ndarray, np.random.Generator], float]
@@ -102,7 +102,7 @@ class Proposal(NamedTuple):
     spread: np.ndarray
 
     def addresses(self) -> np.ndarray:
-        return np.array([address_of(f, MOVE_SIGNATURE) if f else 0 for f in self.functions])
+        return np.array([entry_point(f, MOVE_SIGNATURE) if f else 0 for f in self.functions])
 
 
 def fit_proposal(moves: Sequence[Move], guide: Guide, probabilities: np.ndarray) -> Proposal:

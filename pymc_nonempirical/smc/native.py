@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -27,8 +27,13 @@ COMPLETE, PRIOR_REJECTED, CONSTRAINT_REJECTED, ABORTED = 0.0, 1.0, 2.0, 3.0
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function on first use, cached on disk, to run without the GIL."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
 
+
+#: ``njit`` for functions that only compiled code calls. Division by zero gives inf or NaN.
+subroutine = partial(
+    numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
+)
 
 _compiling = threading.Lock()
 
@@ -38,7 +43,7 @@ def _callable_by_address(function: Callable[..., float], signature: Any) -> Any:
     return numba.cfunc(signature, cache=True, error_model="numpy")(function)
 
 
-def address_of(function: Callable[..., float], signature: Any) -> int:
+def entry_point(function: Callable[..., float], signature: Any) -> int:
     """Compile a function for `call`, once."""
     with _compiling:
         return _callable_by_address(function, signature).address

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from pymc_nonempirical.smc.densities import natural_warp, warp_all, warp_point
 from pymc_nonempirical.smc.fitting import spread_of
-from pymc_nonempirical.smc.native import VECTOR, address_of, call, kernel
+from pymc_nonempirical.smc.native import VECTOR, call, entry_point, kernel
 from pymc_nonempirical.smc.target import Target
 
 HIDDEN, DEPTH, BATCH = 64, 3, 256
@@ -73,7 +73,7 @@ class Screen:
 
     def for_kernels(self) -> tuple[int, np.ndarray, np.ndarray, float, float]:
         signature = numba.float64(VECTOR, VECTOR, VECTOR)
-        address = address_of(log_guess, signature) if self.weights.size else 0
+        address = entry_point(log_guess, signature) if self.weights.size else 0
         return address, self.warp, self.weights, self.cutoff, self.floor
 
 

@@ -19,6 +19,7 @@ from pymc_nonempirical.smc.native import (
     invoke,
     kernel,
     reseed,
+    subroutine,
 )
 from pymc_nonempirical.smc.screen import NO_SCREEN, Screen, chance_of_a_look
 from pymc_nonempirical.smc.target import Level
@@ -143,7 +144,7 @@ def run_walkers(machine: Machine, job: Job) -> Outcome:
     return outcome
 
 
-@kernel
+@subroutine
 def _evaluate(
     density: np.ndarray,
     dimension: int,
@@ -176,7 +177,7 @@ def _evaluate(
     return status
 
 
-@kernel
+@subroutine
 def _admits(row: np.ndarray, dimension: int, limits: np.ndarray, pooled: bool) -> bool:
     """Say whether a row's discrepancies lie within the thresholds."""
     total = 0.0
@@ -205,7 +206,8 @@ def _fill(
     counts, chance = tally[0], 1.0
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
-        for row in rows[walker]:
+        for record in range(rows.shape[1]):
+            row = rows[walker, record]
             position = row[:dimension]
             while True:
                 if stop[0] or counts[EVALUATED] >= allowance:
@@ -313,7 +315,7 @@ def _walk(
     return True
 
 
-@kernel
+@subroutine
 def _refresh(
     born: np.ndarray, step: int, here: np.ndarray, there: np.ndarray, spread: np.ndarray
 ) -> float:
@@ -330,7 +332,7 @@ def _refresh(
     return total / len(born)
 
 
-@kernel
+@subroutine
 def _copy(source: np.ndarray, destination: np.ndarray) -> None:
     """Copy a vector; slice assignment takes seconds to compile and checks for overlap."""
     for i in range(len(source)):

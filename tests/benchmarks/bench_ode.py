@@ -1,6 +1,6 @@
 """One solve beside SciPy, stability beside LAPACK, and what an ODE adds to a warm start.
 
-Give the names of tables (solves, stability, start) to run only those.
+Give the names of tables (solves, sampler, stability, start) to run only those.
 """
 
 import subprocess
@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_limits
 
 import pymc_nonempirical as pne
 from examples import adaptation, ecosystem
+from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.smc.walkers import Job, walker_seeds
 from tests.benchmarks import scipy_simulators
 from tests.benchmarks.harness import report, timed
 from tests.features.food_webs import random_jacobians
@@ -88,6 +90,33 @@ def solves(rng):
     yield compare_solves("adaptation (two solves)", adaptation.simulate, peers, [log_rates], 300)
 
 
+def sampler(rng):
+    """Time the sampler's own loop on prior draws: the solves, and all that goes with them."""
+
+    def four_species(growth, strength, start, noise):
+        interaction = np.zeros((4, 4))
+        interaction[ecosystem.LINKS] = ecosystem.SIGNS[ecosystem.LINKS] * strength
+        rhs, args = ecosystem.lotka_volterra, (growth, interaction)
+        return scipy_simulators.integrate(rhs, start, ecosystem.YEARS, args)
+
+    for name, model, options, peer in [
+        ("four species", ecosystem.build_model(), {"constraint_names": []}, four_species),
+        ("adaptation", adaptation.build_model(), {}, scipy_simulators.adaptation_output),
+    ]:
+        compiled = CompiledModel(model, lambda graphs: {}, **options)
+        target, count = compiled.target, 300
+        job = Job("draw", target.prior_level(), walker_seeds(rng, count), target.width)
+        outcome, seconds = fastest(compiled.run, job)
+        draws = compiled.prior.parameters(target.positions(outcome.rows[:, 0]))
+        peer_seconds = timed(list, map(peer, *draws.values())).seconds
+        yield {
+            "problem": name,
+            "ours (us)": 1e6 * seconds / count,
+            "solve_ivp (us)": 1e6 * peer_seconds / count,
+            "ratio": peer_seconds / seconds,
+        }
+
+
 def stability(rng):
     stack = pt.tensor3()
     abscissa = pytensor.function([stack], pne.features.spectral_abscissa(stack))
@@ -114,7 +143,7 @@ def start(rng):
 
 
 def main(names):
-    for table in (solves, stability, start):
+    for table in (solves, sampler, stability, start):
         if not names or table.__name__ in names:
             with threadpool_limits(1):
                 report(table.__name__, list(table(np.random.default_rng(1))))
