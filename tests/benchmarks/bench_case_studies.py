@@ -99,7 +99,7 @@ def four_species():
     return four_species_row(*timed(pne.sample, model=ecosystem.build_model(), **options)[:2])
 
 
-def sample_smc(draws=150):
+def sample_smc(draws=500):
     model = ecosystem.build_model(
         lambda rhs, y0, times, args: scipy_simulators.four_species(y0, *args)
     )
