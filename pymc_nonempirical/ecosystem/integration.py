@@ -12,7 +12,7 @@ from pymc_nonempirical.ecosystem.ensemble import for_each_member, stand_ins
 from pymc_nonempirical.ecosystem.trajectories import TOLERANCE
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.initial_value import Solve
-from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.smc.native import subroutine
 
 # The log abundance of an absent species, and the least that counts as present.
 ABSENT, LOWEST = -1000.0, -700.0

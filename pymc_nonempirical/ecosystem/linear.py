@@ -9,7 +9,7 @@ from pytensor.tensor import TensorVariable
 from pymc_nonempirical.features import newton
 from pymc_nonempirical.features.newton import correction, factorise
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
-from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.smc.native import subroutine
 
 
 def linear_root(matrix: TensorVariable, offset: TensorVariable) -> TensorVariable:

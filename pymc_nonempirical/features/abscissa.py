@@ -12,8 +12,8 @@ from pymc_nonempirical.features import hurwitz
 from pymc_nonempirical.features.hurwitz import abscissa
 from pymc_nonempirical.model import eigenvalues
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
-from pymc_nonempirical.ode.native import subroutine
 from pymc_nonempirical.ode.tensors import as_floats
+from pymc_nonempirical.smc.native import subroutine
 
 
 def spectral_abscissa(matrix: Any) -> TensorVariable:

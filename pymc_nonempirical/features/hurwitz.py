@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit
 
 from pymc_nonempirical.model.eigenvalues import eigenvalue_parts
-from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.smc.native import subroutine
 
 # Relative to the answer. The error estimate is generous, so the true error is far smaller.
 ACCURACY = 1e-4

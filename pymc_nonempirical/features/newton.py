@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from pymc_nonempirical.ode.lowering import HEADER, call_lowered
-from pymc_nonempirical.ode.native import subroutine
+from pymc_nonempirical.smc.native import subroutine
 
 _MAX_ITERATIONS = 100
 _MIN_DAMPING = 1e-6

@@ -10,8 +10,8 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features.series import as_series
 from pymc_nonempirical.ode.compiled_op import CompiledOp
-from pymc_nonempirical.ode.native import subroutine
 from pymc_nonempirical.ode.tensors import as_floats
+from pymc_nonempirical.smc.native import subroutine
 
 
 def settling_time(y: Any, times: Any, tolerance: Any, target: Any = None) -> TensorVariable:

@@ -11,8 +11,8 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features.series import as_series
 from pymc_nonempirical.ode.compiled_op import CompiledOp
-from pymc_nonempirical.ode.native import subroutine
 from pymc_nonempirical.ode.tensors import as_floats
+from pymc_nonempirical.smc.native import subroutine
 
 
 class Peaks(NamedTuple):

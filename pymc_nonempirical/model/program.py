@@ -8,8 +8,9 @@ source is compiled by numba if every step can be, and otherwise run by Python.
 import ctypes
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from inspect import getsource
 from itertools import batched
 from typing import Any
@@ -18,10 +19,11 @@ import numba
 import numpy as np
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_nonempirical.model.backend import Segment, compile_source, segment_for
-from pymc_nonempirical.model.costs import cost_of, runs_in_python
+from pymc_nonempirical.model.costs import cost_of, is_random, runs_in_python
 from pymc_nonempirical.smc.native import (
     ABORTED,
     COMPLETE,
@@ -71,9 +73,18 @@ class PythonStep:
     constants, key = (), None
 
     def __init__(self, node: Apply) -> None:
-        self.node = Apply(
-            node.op, [i.type() for i in node.inputs], [o.type() for o in node.outputs]
-        )
+        op = node.op
+        self.advances_generators = isinstance(op, RandomVariable)
+        if self.advances_generators:
+            # Copying a generator takes longer than many simulations do.
+            op = copy(op)
+            op.inplace = True
+        self.node = Apply(op, [i.type() for i in node.inputs], [o.type() for o in node.outputs])
+        self._arrays = [
+            (index, np.dtype(output.dtype), output.ndim)
+            for index, output in enumerate(node.outputs)
+            if not isinstance(output.type, RandomType)
+        ]
 
     def for_python(self) -> Callable[..., list]:
         return self._perform
@@ -83,16 +94,14 @@ class PythonStep:
         # The inputs are views of the sampler's memory, which the user's code might write to.
         own = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]
         self.node.op.perform(self.node, own, storage)
-        results = []
-        for variable, [value] in zip(self.node.outputs, storage, strict=True):
-            if not isinstance(variable.type, RandomType):
-                value = np.array(value, dtype=variable.dtype, order="C")
-                if value.ndim != variable.ndim:
-                    raise TypeError(
-                        f"{self.node.op} returned an array of shape {value.shape}, but its output "
-                        f"was declared with {variable.ndim} dimensions."
-                    )
-            results.append(value)
+        results = [value for [value] in storage]
+        for index, dtype, ndim in self._arrays:
+            results[index] = value = np.array(results[index], dtype=dtype, order="C")
+            if value.ndim != ndim:
+                raise TypeError(
+                    f"{self.node.op} returned an array of shape {value.shape}, but its output "
+                    f"was declared with {ndim} dimensions."
+                )
         return results
 
 
@@ -128,9 +137,10 @@ class Program:
         self._lines: list[str] = []
         names: dict[Variable, str] = {}
 
-        def name(variable: Variable) -> str:
-            if isinstance(variable.type, RandomType) and variable not in names:
-                return "fresh(rng)"
+        def name(variable: Variable, in_place: bool = False) -> str:
+            made_here = variable.owner and not is_random(variable.owner)
+            if isinstance(variable.type, RandomType) and not made_here:
+                return "rng" if in_place else "fresh(rng)"
             if variable not in names:
                 names[variable] = self._add_data(
                     variable.data if isinstance(variable, Constant) else data[variable]
@@ -151,7 +161,8 @@ class Program:
         for gate, plan in zip(gates or [Gate({})], _cut(wanted, shared), strict=True):
             for node, inputs, results in plan:
                 step = PythonStep(node) if node else segment_for(inputs, results)
-                arguments = [*map(name, inputs), *map(self._add_data, step.constants)]
+                arguments = [name(variable, step.advances_generators) for variable in inputs]
+                arguments += map(self._add_data, step.constants)
                 returned = [f"value{len(self.steps)}_{i}" for i in range(len(results))]
                 names.update(zip(results, returned, strict=True))
                 self._lines.append(
@@ -197,11 +208,12 @@ class Program:
         raised: list[BaseException] = []
         types = [ctypes.c_double * size for size in sizes]
 
+        @lru_cache(maxsize=1)
+        def arrays_at(*addresses: int) -> list[np.ndarray]:
+            return [np.frombuffer(t.from_address(a)) for t, a in zip(types, addresses, strict=True)]
+
         def callback(*addresses: int) -> float:
-            position, limits, out = (
-                np.frombuffer(kind.from_address(address))
-                for kind, address in zip(types, addresses, strict=True)
-            )
+            position, limits, out = arrays_at(*addresses)
             try:
                 return ABORTED if should_stop() else self.call(position, limits, out, rng)
             except BaseException as error:
@@ -267,7 +279,7 @@ class Program:
         ]
         body = [f"mode = handle[{MODE}]", *views, *self._lines]
         source = "def program(handle, position, limits, out, rng):\n    try:\n"
-        source += "".join(f"        {line.replace('fresh(rng)', 'rng')}\n" for line in body)
+        source += "".join(f"        {line}\n" for line in body)
         source += "    except Exception:\n        return np.nan\n"
         namespace = {"np": np, "put": put, "carray": numba.carray, "as_pointer": as_pointer}
         namespace |= {f"step{i}": step.function for i, step in enumerate(self.steps)}  # type: ignore[union-attr]

@@ -10,7 +10,8 @@ from numba import carray, njit, types
 
 from pymc_nonempirical.errors import import_extra
 from pymc_nonempirical.ode.lowering import call_lowered
-from pymc_nonempirical.ode.native import DOUBLES, external, subroutine
+from pymc_nonempirical.ode.native import DOUBLES, external
+from pymc_nonempirical.smc.native import subroutine
 
 _api = import_extra("CyRK.nb.numba_c_api", "ode")
 _methods = import_extra("CyRK", "ode").ODEMethod

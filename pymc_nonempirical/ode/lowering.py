@@ -24,9 +24,9 @@ from pytensor.link.numba.dispatch.basic import (
 
 from pymc_nonempirical.ode import native
 from pymc_nonempirical.ode.compiled_op import cache_key
-from pymc_nonempirical.ode.native import DOUBLES, subroutine
+from pymc_nonempirical.ode.native import DOUBLES
 from pymc_nonempirical.ode.tape import Compute, Load, Tape
-from pymc_nonempirical.smc.native import as_pointer, call
+from pymc_nonempirical.smc.native import as_pointer, call, subroutine
 
 # The result means nothing: `call` expects one, and the solver ignores it.
 _SIGNATURE = types.float64(DOUBLES, types.float64, DOUBLES, DOUBLES)

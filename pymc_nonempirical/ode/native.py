@@ -1,18 +1,14 @@
 """Links between numba and C that hold no address, so that numba can cache them on disk."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from llvmlite import binding
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 DOUBLES = types.CPointer(types.float64)
-
-#: ``njit`` for functions that only other numba functions call. Division by zero gives inf or NaN.
-subroutine = partial(njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 
 
 def external(name: str, address: int, signature: Any) -> types.ExternalFunction:

@@ -63,6 +63,21 @@ def test_the_outcome_of_an_unseeded_simulator_stays_with_its_particle(seed):
     assert pne.sample(model=model, cores=1, **SMALL)["constraints"]["high"].min() >= 2
 
 
+@pytest.mark.parametrize("source", [lambda rng: rng, lambda rng: rng.spawn(1)[0]])
+def test_no_two_simulations_share_their_noise(source, seed):
+    noises = []
+
+    def simulate(rng, x, size=None):
+        noises.append(source(rng).normal())
+        return x + noises[-1]
+
+    with pm.Model():
+        pm.Simulator("y", simulate, pm.Normal("x"), observed=1.0)
+        pne.sample(cores=1, random_seed=seed, **SMALL)
+    # The first few probe the model's shapes, with a seed of their own.
+    assert len(set(noises[10:])) == len(noises[10:]) > 500
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_python_ops_run_on_processes(method, seed):
