@@ -118,10 +118,10 @@ def _distance(table: np.ndarray, component: int, point: np.ndarray, work: np.nda
     """Return the squared Mahalanobis distance of a point from a component."""
     dimension = len(point)
     mean, scale, stretches, directions = _locate(table, dimension, component)
-    squared = 0.0
-    for j in range(dimension):
-        work[j] = (point[j] - table[mean + j]) / table[scale + j]
-        squared += work[j] ** 2
+    # Unsigned indices spare the test for negative ones, which keeps a loop from vectorising.
+    for j in range(np.uintp(dimension)):
+        work[j] = (point[j] - table[np.uintp(mean) + j]) / table[np.uintp(scale) + j]
+    squared = _project(work, 0, work)
     for r in range(int(table[mean - 1])):
         along = _project(table, directions + r * dimension, work)
         squared += along**2 * (1 / table[stretches + r] ** 2 - 1)
@@ -192,14 +192,14 @@ def step_within_mixture(
     for j in range(dimension):
         work[j] = rng.standard_normal()
     for r in range(int(table[mean - 1])):
-        direction = table[directions + r * dimension :]
-        extra = _project(direction, 0, work) * (table[stretches + r] - 1)
-        for j in range(dimension):
-            work[j] += extra * direction[j]
+        direction = directions + r * dimension
+        extra = _project(table, direction, work) * (table[stretches + r] - 1)
+        for j in range(np.uintp(dimension)):
+            work[j] += extra * table[np.uintp(direction) + j]
     memory, noise = np.sqrt(1 - size**2), size * np.sqrt(variance)
-    for j in range(dimension):
-        centre = table[mean + j]
-        point[j] = centre + memory * (point[j] - centre) + noise * table[scale + j] * work[j]
+    for j in range(np.uintp(dimension)):
+        centre, unit = table[np.uintp(mean) + j], table[np.uintp(scale) + j]
+        point[j] = centre + memory * (point[j] - centre) + noise * unit * work[j]
 
 
 @kernel

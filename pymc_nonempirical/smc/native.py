@@ -10,6 +10,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 VECTOR = types.float64[::1]
@@ -69,6 +70,27 @@ def as_pointer(typing_context: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(address), generate
+
+
+@intrinsic
+def borrowed(typing_context: Any, value: Any) -> Any:
+    """Return arrays or generators, or tuples of them, that numba does not count references to.
+
+    The atomic counts take a fifth of a small model's time. Use it only on a kernel's arguments,
+    which its caller keeps alive.
+    """
+
+    def strip(context: Any, builder: Any, kind: Any, held: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            members = zip(kind, cgutils.unpack_tuple(builder, held), strict=True)
+            return context.make_tuple(builder, kind, [strip(context, builder, *m) for m in members])
+        if isinstance(kind, types.Array | types.NumPyRandomGeneratorType):
+            fields = cgutils.create_struct_proxy(kind)(context, builder, value=held)
+            fields.meminfo = fields.meminfo.type(None)
+            return fields._getvalue()
+        return held
+
+    return value(value), lambda context, builder, _, values: strip(context, builder, value, *values)
 
 
 @kernel

@@ -15,6 +15,7 @@ from pymc_nonempirical.smc.native import (
     ABORTED,
     COMPLETE,
     PRIOR_REJECTED,
+    borrowed,
     call,
     invoke,
     kernel,
@@ -130,6 +131,7 @@ def run_walkers(machine: Machine, job: Job) -> Outcome:
             job.starts,
             job.seeds,
             job.steps,
+            np.empty((3, job.width)),
             *outcome[:2],
         )
     elif job.kind == "record":
@@ -201,6 +203,7 @@ def _fill(
     tally: np.ndarray,
 ) -> bool:
     """Evaluate given positions, or draws from the prior if none are given."""
+    machine, limits, screen, rows, tally = borrowed((machine, limits, screen, rows, tally))
     density, prior, dimension, _, rng, rng_state, stop, allowance = machine
     screened, guess, warp, weights, cutoff, floor = screen
     counts, chance = tally[0], 1.0
@@ -257,16 +260,18 @@ def _walk(
     starts: np.ndarray,
     seeds: np.ndarray,
     steps: int,
+    work: np.ndarray,
     rows: np.ndarray,
     tally: np.ndarray,
 ) -> bool:
     """Make Metropolis-Hastings moves, each by an arm picked independently at random."""
+    machine, proposal, limits, tally, work = borrowed((machine, proposal, limits, tally, work))
     density, prior, dimension, has_likelihood, rng, rng_state, stop, allowance = machine
     addresses, scales, cumulative, bounds, tables, spread = proposal
     tempered = has_likelihood and temperature > 0
-    current, candidate = np.empty(rows.shape[2]), np.empty(rows.shape[2])
+    current, candidate, born = work[0], work[1], work[2, :dimension]
     here, there = current[:dimension], candidate[:dimension]
-    evaluations, born = 0, np.empty(dimension)
+    evaluations = 0
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)

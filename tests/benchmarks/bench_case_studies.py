@@ -99,13 +99,13 @@ def four_species():
     return four_species_row(*timed(pne.sample, model=ecosystem.build_model(), **options)[:2])
 
 
-def sample_smc(draws=500):
+def sample_smc():
     model = ecosystem.build_model(
         lambda rhs, y0, times, args: scipy_simulators.four_species(y0, *args)
     )
     model.potentials.clear()
     options = {"chains": 2, "cores": 2, "random_seed": 1, "progressbar": False}
-    return four_species_row(*timed(pm.sample_smc, draws, model=model, **options)[:2])
+    return four_species_row(*timed(pm.sample_smc, model=model, **options)[:2])
 
 
 def main(names):
