@@ -171,9 +171,9 @@ class CompiledModel:
             )
             return run_walkers(machine, job)
 
-    def behaviour(self) -> np.ndarray:
-        """Return the density at a few fixed points; nothing if it is not repeatable."""
-        first, second = (self._ungated(self.density, self.target.width, 3) for _ in range(2))
+    def behaviour(self, positions: np.ndarray) -> np.ndarray:
+        """Return the density at some positions; nothing if it is not repeatable."""
+        first, second = (self._ungated(self.density, self.target.width, positions) for _ in "12")
         return first if np.array_equal(first, second, equal_nan=True) else first[:0]
 
     def explain_failure(self, position: np.ndarray) -> Exception | None:
@@ -211,15 +211,16 @@ class CompiledModel:
     def _typical_sizes(self, graphs: Densities, grades: list[Variable]) -> Iterator[np.ndarray]:
         program = Program(list(graphs.inputs.values()), graphs.data, [], grades)
         layout = _lay_out(dict.fromkeys(range(len(grades)), "float64"), self._probe(program, 0), 0)
-        rows = self._ungated(program, width_of(layout), 400 if program.is_native else 40)
+        positions = self.prior.first_draws(400 if program.is_native else 40)
+        rows = self._ungated(program, width_of(layout), positions)
         for value in layout.values():
             gaps = np.ma.masked_less(np.ma.masked_invalid(value.read(rows)), 1e-200)
             yield np.ma.filled(np.ma.median(gaps, axis=0), 1.0)
 
-    def _ungated(self, program: Program, width: int, count: int) -> np.ndarray:
-        """Evaluate a program at the same few prior draws every time."""
-        rng, rows = np.random.default_rng(0), np.full((count, width), np.nan)
-        for row, position in zip(rows, self.prior.draws(), strict=False):
+    def _ungated(self, program: Program, width: int, positions: np.ndarray) -> np.ndarray:
+        """Evaluate all of a program, with the same random numbers every time."""
+        rng, rows = np.random.default_rng(0), np.full((len(positions), width), np.nan)
+        for row, position in zip(rows, positions, strict=True):
             self._noting(position, program.call, position, row[:0], row, rng, UNGATED)
         return rows
 

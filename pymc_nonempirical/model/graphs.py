@@ -136,12 +136,16 @@ class Substitution:
 class PriorDraws(Substitution):
     """The graph of one draw from the prior, in the sampler's coordinates."""
 
+    def __init__(self, model: pm.Model, recipes: bool = True) -> None:
+        super().__init__(model)
+        self.recipes = recipes
+
     def positions(self) -> list[Variable]:
         """Return each free variable's part of the position."""
         return [self._position(rv) for rv in self.model.free_RVs]
 
     def free_value(self, rv: Variable, distribution: Variable) -> Variable:
-        return compilable(distribution)
+        return compilable(distribution) if self.recipes else distribution
 
     def _position(self, rv: Variable) -> Variable:
         draw, transform = self(rv), self.transforms[rv]

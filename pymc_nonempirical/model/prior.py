@@ -1,6 +1,7 @@
 """Drawing from a model's prior, where every run starts."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pytensor.graph.traversal import toposort
 
 from pymc_nonempirical.model.costs import is_random, runs_in_python
 from pymc_nonempirical.model.graphs import Densities, PriorDraws, as_plain
-from pymc_nonempirical.model.program import Program
+from pymc_nonempirical.model.program import UNGATED, Program
 
 PILOT_TRIES = 20_000
 
@@ -23,13 +24,13 @@ PILOT_TRIES = 20_000
 class Prior:
     """A program that draws one position, and what follows from it about the parameters."""
 
-    def __init__(self, model: pm.Model) -> None:
+    def __init__(self, model: pm.Model, recipes: bool = True) -> None:
         if not model.free_RVs:
             raise ValueError("The model has no free variables to sample.")
         for rv in model.free_RVs:
             if isinstance(rv.owner.op, PartialObservedRV):
                 raise _cannot_draw(rv.name, "it is the missing part of a multivariate observation")
-        graphs = PriorDraws(model)
+        graphs = PriorDraws(model, recipes)
         positions = graphs.positions()
         self.program = Program([], graphs.data, [], positions)
         self.shapes = self._shapes(model)
@@ -60,6 +61,10 @@ class Prior:
             if count == 400:
                 return
 
+    def first_draws(self, count: int) -> np.ndarray:
+        """Return up to this many of `draws`."""
+        return np.array(list(islice(self.draws(), count)))
+
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Return the free variables at some positions, without waiting for numba."""
         parts, values, data = self._natural
@@ -81,7 +86,7 @@ class Prior:
         rng = np.random.default_rng(0)
         for _ in range(PILOT_TRIES):
             position = np.full(self.dimension, np.nan)
-            self.program.call(position[:0], position[:0], position, rng)
+            self.program.call(position[:0], position[:0], position, rng, UNGATED)
             yield position
 
     def _shapes(self, model: pm.Model) -> list[tuple[int, ...]]:

@@ -37,6 +37,8 @@ from pymc_nonempirical.smc.native import (
 # Entries of a handle. In the modes after NORMAL no gate stops the function.
 ADDRESS, IS_PYTHON, MODE, DATA = range(4)
 NORMAL, UNGATED, SHAPES = range(3)
+# Checkpoints store what the other modes return, so those keep to streams of their own.
+WALKERS_STREAM = f"(rng if mode == {NORMAL} else fresh(rng))"
 # What a simulator raises when it fails at some parameters, as opposed to a bug in it.
 NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
 
@@ -140,7 +142,7 @@ class Program:
         def name(variable: Variable, in_place: bool = False) -> str:
             made_here = variable.owner and not is_random(variable.owner)
             if isinstance(variable.type, RandomType) and not made_here:
-                return "rng" if in_place else "fresh(rng)"
+                return WALKERS_STREAM if in_place else "fresh(rng)"
             if variable not in names:
                 names[variable] = self._add_data(
                     variable.data if isinstance(variable, Constant) else data[variable]
@@ -279,7 +281,7 @@ class Program:
         ]
         body = [f"mode = handle[{MODE}]", *views, *self._lines]
         source = "def program(handle, position, limits, out, rng):\n    try:\n"
-        source += "".join(f"        {line}\n" for line in body)
+        source += "".join(f"        {line.replace(WALKERS_STREAM, 'rng')}\n" for line in body)
         source += "    except Exception:\n        return np.nan\n"
         namespace = {"np": np, "put": put, "carray": numba.carray, "as_pointer": as_pointer}
         namespace |= {f"step{i}": step.function for i, step in enumerate(self.steps)}  # type: ignore[union-attr]

@@ -1,8 +1,9 @@
 """Saving and resuming a run.
 
 A checkpoint is an uncompressed NumPy ``.npz`` archive of plain arrays, with no pickle. ``header``
-holds JSON that identifies the format and the run; ``<chain>/<field>`` holds each field of a
-chain's `State`; ``<chain>/pending/<job>/<field>`` holds the finished walkers of the current stage.
+holds JSON that identifies the format and the run; ``behaviour`` holds what the model returned at
+``probes``; ``<chain>/<field>`` holds each field of a chain's `State`;
+``<chain>/pending/<job>/<field>`` holds the finished walkers of the current stage.
 """
 
 import json
@@ -16,13 +17,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from pymc_nonempirical.errors import CheckpointError
+from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.walkers import Outcome
 
-FORMAT, VERSION = "pymc_nonempirical checkpoint", 1
+FORMAT, VERSION = "pymc_nonempirical checkpoint", 2
+PROBES = 3
 # Writing may take one part in this many of the run's time.
 THRIFT = 50
 LEAST_INTERVAL = 0.5
@@ -32,11 +37,17 @@ class Checkpoint:
     """The file of one run, which is identified by JSON values and by its model's behaviour."""
 
     def __init__(
-        self, path: str | os.PathLike, identity: dict[str, Any], behaviour: np.ndarray
+        self,
+        path: str | os.PathLike,
+        identity: dict[str, Any],
+        model: pm.Model,
+        compiled: CompiledModel,
     ) -> None:
         self.path = Path(path).expanduser()
         self.identity = json.loads(json.dumps(identity, default=lambda number: number.item()))
-        self.behaviour = behaviour
+        self.model, self.compiled = model, compiled
+        self.probes = compiled.prior.first_draws(PROBES)
+        self.behaviour = compiled.behaviour(self.probes)
         self._next_write = self._write_seconds = 0.0
         self._written: Any = None
 
@@ -67,6 +78,7 @@ class Checkpoint:
         seeds = [list(chain.seed) for chain in chains]
         header = {"format": FORMAT, "version": VERSION, "run": self.identity, "seeds": seeds}
         arrays = {"header": np.array(json.dumps(header)), "behaviour": self.behaviour}
+        arrays["probes"] = self.probes
         for index, chain in enumerate(chains):
             arrays |= {f"{index}/{f.name}": getattr(chain.state, f.name) for f in fields(State)}
             for job, (rows, tally, done) in enumerate(chain.pending):
@@ -102,13 +114,13 @@ class Checkpoint:
             header = json.loads(arrays["header"].item())
             if header["format"] != FORMAT:
                 raise KeyError("format")
-            self._check(header, arrays["behaviour"], fresh if seeded else None)
+            self._check(header, arrays, fresh if seeded else None)
             return [_chain(arrays, index, seed) for index, seed in enumerate(header["seeds"])]
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise self._refusal(f"is truncated, damaged or not a checkpoint ({error})") from error
 
     def _check(
-        self, header: dict[str, Any], behaviour: np.ndarray, chains: list[Chain] | None
+        self, header: dict[str, Any], arrays: dict[str, np.ndarray], chains: list[Chain] | None
     ) -> None:
         if header["version"] > VERSION:
             raise self._refusal(f"has format {header['version']}, which needs a newer release")
@@ -119,8 +131,11 @@ class Checkpoint:
                 raise self._refusal(f"belongs to a run that differs in its {name}{values}")
         if chains is not None and header["seeds"] != [list(chain.seed) for chain in chains]:
             raise self._refusal("belongs to a run that differs in its random seed")
-        same_shape = behaviour.shape == self.behaviour.shape
-        if not (same_shape and np.allclose(behaviour, self.behaviour, 1e-9, 0, equal_nan=True)):
+        # Another release, of this package or of NumPy, may draw other points from the prior.
+        probes = arrays["probes"] if header["version"] > 1 else _probes_of_format_1(self.model)
+        probes = probes.astype(float, order="C").reshape(len(probes), self.probes.shape[1])
+        then, now = arrays["behaviour"], self.compiled.behaviour(probes)
+        if then.shape != now.shape or not np.allclose(then, now, 1e-9, 0, equal_nan=True):
             raise self._refusal("belongs to a run whose model returned other values")
 
     def _refusal(self, reason: str) -> CheckpointError:
@@ -128,6 +143,11 @@ class Checkpoint:
             f"The checkpoint '{self.path}' {reason}. It was left untouched. "
             "To start afresh, choose another path or delete it."
         )
+
+
+def _probes_of_format_1(model: pm.Model) -> np.ndarray:
+    """Format 1 did not store them. It drew every prior by PyMC's own code."""
+    return Prior(model, recipes=False).first_draws(PROBES)
 
 
 def _chain(arrays: dict[str, np.ndarray], index: int, seed: list[int]) -> Chain:

@@ -140,7 +140,7 @@ def sample(
             "constraints": target.constraints,
         }
         identity["simulated values to store"] = list(compiled.carried)
-        file = Checkpoint(checkpoint, identity, compiled.behaviour())
+        file = Checkpoint(checkpoint, identity, model, compiled)
         runs = file.resume(runs, seeded=random_seed is not None)
 
     # One BLAS thread, as the cores are already busy, and so that sums have one order.
