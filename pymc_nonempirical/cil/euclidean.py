@@ -1,6 +1,8 @@
 """Euclidean distances, and exact counts of those within some radii, without the matrix."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
@@ -14,6 +16,8 @@ _RUN = 512
 _ROUNDING = (_RUN + 16) * 2.0**-24
 # The most that underflow can take from each entry's product.
 _UNDERFLOW = 1e-37
+# Multiplications in a product that takes half a millisecond.
+_WORTH_THREADS = 3e7
 # Squared distances counted at a time: they fill half of the first-level cache.
 _BUFFER = 2048
 
@@ -29,7 +33,11 @@ class Vectors:
 
     @classmethod
     def around(cls, centre: np.ndarray, exact: np.ndarray) -> "Vectors":
-        return cls(exact, *_round(exact, centre))
+        runs = ceil(len(centre) / _RUN)
+        # NumPy asks for large pages, which are quicker to fill than numba's.
+        rounded = np.empty((len(exact), runs * ceil(len(centre) / runs)), np.float32)
+        squares = _round(exact, centre, rounded)
+        return cls(exact, rounded.reshape(len(exact), runs, -1), squares)
 
     def __len__(self) -> int:
         return len(self.exact)
@@ -54,7 +62,8 @@ def vector_ecdfs(a: Vectors, b: Vectors, radii: np.ndarray, block: int) -> np.nd
     """
     if not len(radii):
         return np.empty((len(a) // block, 0))
-    with one_blas_thread(), np.errstate(all="ignore"):
+    small = a.rounded.size * len(b) < _WORTH_THREADS
+    with one_blas_thread() if small else nullcontext(), np.errstate(all="ignore"):
         products = a.rounded.transpose(1, 0, 2) @ b.rounded.transpose(1, 2, 0)
     return _screen(products, a.exact, a.squares, b.exact, b.squares, radii, block)
 
@@ -106,21 +115,19 @@ def _squared_limits(radii: np.ndarray) -> np.ndarray:
 
 
 @reordered
-def _round(exact: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the centred vectors in single precision, cut into runs, and their squared norms."""
-    runs = -(-len(centre) // _RUN)
-    length = -(-len(centre) // runs)
-    rounded, squares = np.empty((len(exact), runs * length), np.float32), np.empty(len(exact))
+def _round(exact: np.ndarray, centre: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+    """Fill in the centred vectors in single precision, and return their squared norms."""
+    squares = np.empty(len(exact))
     for i in range(len(exact)):
         total = 0.0
         for k in range(len(centre)):
             entry = np.float32(exact[i, k] - centre[k])
             rounded[i, k] = entry
             total += np.float64(entry) ** 2
-        for k in range(len(centre), runs * length):
+        for k in range(len(centre), rounded.shape[1]):
             rounded[i, k] = 0
         squares[i] = total
-    return rounded.reshape(len(exact), runs, length), squares
+    return squares
 
 
 @compiled

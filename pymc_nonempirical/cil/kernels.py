@@ -11,11 +11,10 @@ from numba.extending import intrinsic
 from threadpoolctl import LibController, ThreadpoolController
 
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-# Sums and maxima over pixels vectorise only if they may be reordered.
+# Sums over pixels vectorise only if they may be reordered.
 reordered = numba.njit(
     cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy"
 )
-_finite = numba.njit(cache=True, nogil=True, fastmath=True)
 
 
 @cache
@@ -46,44 +45,42 @@ def all_finite(values: np.ndarray) -> bool:
     return finite == len(flat)
 
 
-@_finite
+@compiled
+def _size_bits(value: float) -> Any:
+    """Return an integer that sorts as the absolute value does. Maxima of integers vectorise."""
+    return np.float64(abs(value)).view(np.int64)
+
+
+@reordered
 def amplitudes(fields: np.ndarray) -> np.ndarray:
     """Return how far each finite row strays from its mean."""
-    found = np.empty(len(fields))
+    found = np.empty(len(fields), np.int64)
     for i, field in enumerate(fields):
-        total, largest = 0.0, 0.0
+        total, largest = 0.0, 0
         for k in range(len(field)):
             total += field[k]
         mean = total / len(field)
         for k in range(len(field)):
-            deviation = abs(field[k] - mean)
-            largest = deviation if deviation > largest else largest
+            largest = max(largest, _size_bits(field[k] - mean))
         found[i] = largest
-    return found
-
-
-@_finite
-def _largest_difference(a: np.ndarray, b: np.ndarray) -> float:
-    """Return the largest absolute difference of two finite vectors."""
-    largest = 0.0
-    for k in range(len(a)):
-        difference = abs(a[k] - b[k])
-        largest = difference if difference > largest else largest
-    return largest
+    return found.view(np.float64)
 
 
 @compiled
 def maximum_distances(a: np.ndarray, b: np.ndarray, same: bool) -> np.ndarray:
     """Map arrays (sample, field, entry) to maximum norms (field, a, b); `same` says b is a."""
-    distances = np.empty((a.shape[1], len(a), len(b)))
+    distances = np.empty((a.shape[1], len(a), len(b)), np.int64)
     for field in range(a.shape[1]):
         for i in range(len(a)):
             for j in range(len(b)):
                 if same and j < i:
-                    distances[field, i, j] = distances[field, j, i]
+                    largest = distances[field, j, i]
                 else:
-                    distances[field, i, j] = _largest_difference(a[i, field], b[j, field])
-    return distances
+                    largest = 0
+                    for k in range(a.shape[2]):
+                        largest = max(largest, _size_bits(a[i, field, k] - b[j, field, k]))
+                distances[field, i, j] = largest
+    return distances.view(np.float64)
 
 
 @intrinsic
