@@ -243,7 +243,7 @@ def share():
     points = lorenz_data(rng)
     with patch.object(lorenz, "simulate", Stopwatch(lorenz.simulate)) as watch:
         run = lambda *sizes: sample(lorenz.build_model(points), *sizes)
-        rows.append(watch.row("Lorenz", partial(run, 64, 1), partial(run, 256)))
+        rows.append(watch.row("Lorenz", partial(run, 64, 1), partial(run, 1000)))
 
     system = turing.SYSTEMS["brusselator"]
     watch = Stopwatch(system.simulator(nodes=16, duration=50))

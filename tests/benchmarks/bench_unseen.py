@@ -18,10 +18,7 @@ def built(build, *sizes):
 def ordinary():
     for build in MODELS:
         model, truth = built(build)
-        repeats = 1 if build is regression else 3
-        rows = [
-            measure(sampler, model, 1000, repeats=repeats, **truth) for sampler in (stock, ours)
-        ]
+        rows = [measure(sampler, model, 1000, repeats=5, **truth) for sampler in (stock, ours)]
         report(f"{build.__name__}: {build.__doc__}", against_first(rows))
 
 

@@ -47,6 +47,8 @@ def measure(sampler, model, draws, *, repeats=1, names=None, moments=(), log_z=N
         "per second": effective / seconds,
         "MB": max(run.megabytes for run in runs),
     }
+    if sampler is ours:
+        row["evaluations"] = runs[0].result.sample_stats["evaluations"].sum().item()
     if log_z is not None:
         errors = [pne.evidence(run.result).log_z - log_z for run in runs]
         row["log Z error"] = np.sqrt(np.mean(np.square(errors)))
