@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -95,7 +96,7 @@ class CompiledModel:
 
         named = values(graphs)
         for name, node in chosen.items() if record_constraints else ():
-            signed = Grader(signed=True)
+            signed = Grader(signed=True, side=partial(_swappable, graphs))
             named["constraints", name] = pt.second(statements[name], graphs(node.inputs[2]))
             named["constraint_margins", name] = -signed.reduce(signed(statements[name]), every=True)
         density = [log_prior, log_likelihood, *discrepancies.values()]
@@ -198,14 +199,10 @@ class CompiledModel:
         def rescale(grade: Variable) -> Variable:
             return at_least_tiny(grade <= 0, grade / graphs.runtime(next(units)))
 
-        def swappable(side: Variable) -> Variable:
-            fixed = constraints.fixed_value(side)
-            return side if fixed is None else graphs.runtime(fixed)
-
         for statement in statements.values():
             Grader(alternative=collect)(statement)
         units = self._typical_sizes(graphs, alternatives)
-        grade = Grader(side=swappable, alternative=rescale)
+        grade = Grader(side=partial(_swappable, graphs), alternative=rescale)
         return {name: grade(statement).sum() for name, statement in statements.items()}
 
     def _typical_sizes(self, graphs: Densities, grades: list[Variable]) -> Iterator[np.ndarray]:
@@ -254,6 +251,12 @@ class CompiledModel:
             for name, dims in with_dims.items():
                 shape = layout["constraints", name].shape
                 constraints.check_lengths(f"Constraint '{name}'", shape, dims, model)
+
+
+def _swappable(graphs: Densities, side: Variable) -> Variable:
+    """Pass a bound at run time, so that moving it needs no compilation."""
+    fixed = constraints.fixed_value(side)
+    return side if fixed is None else graphs.runtime(fixed)
 
 
 def width_of(layout: dict[Any, Value]) -> int:
