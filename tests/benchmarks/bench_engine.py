@@ -80,16 +80,14 @@ def cores():
 
 
 PEAK = """
-import resource, sys
+import sys
 from tests.benchmarks.contest import ours
+from tests.benchmarks.harness import timed
 from tests.problems import PROBLEMS
-per_megabyte = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / per_megabyte
 problem, draws, chains = PROBLEMS[sys.argv[1]], int(sys.argv[2]), int(sys.argv[3])
 ours(problem.model(), 10, 1, **problem.options)
-tiny = peak()
-idata = ours(problem.model(), draws // chains, 1, chains=chains, **problem.options)
-print(idata.nbytes / 1e6, peak() - tiny)
+run = timed(ours, problem.model(), draws // chains, 1, chains=chains, **problem.options)
+print(run.result.nbytes / 1e6, run.megabytes)
 """
 
 

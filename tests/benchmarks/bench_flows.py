@@ -137,7 +137,7 @@ def lorenz_study():
     )
     with lorenz.build_model(observed):
         samplers = {
-            "SMC": lambda: pne.sample(400, particles=400, chains=1, max_steps=12, **FLOW),
+            "SMC": lambda: pne.sample(1000, chains=1, **FLOW),
             "adaptive Metropolis": lambda: pm.sample(
                 3000, step=pne.AdaptiveMetropolis(), chains=1, **QUIET
             ),

@@ -99,9 +99,11 @@ def sampler(rng):
         rhs, args = ecosystem.lotka_volterra, (growth, interaction)
         return scipy_simulators.integrate(rhs, start, ecosystem.YEARS, args)
 
+    output = scipy_simulators.adaptation_output
     for name, model, options, peer in [
         ("four species", ecosystem.build_model(), {"constraint_names": []}, four_species),
-        ("adaptation", adaptation.build_model(), {}, scipy_simulators.adaptation_output),
+        ("adaptation", adaptation.build_model(), {}, output),
+        ("adaptation, tuned peer", adaptation.build_model(), {}, partial(output, tuned=True)),
     ]:
         compiled = CompiledModel(model, lambda graphs: {}, **options)
         target, count = compiled.target, 300

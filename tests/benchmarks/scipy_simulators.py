@@ -13,9 +13,11 @@ def integrate(rhs, y0, times, args, method="LSODA"):
     return solution.y.T if solution.success else np.full((len(times), len(y0)), np.nan)
 
 
-def adaptation_output(log_rates):
-    # Python floats are faster than NumPy's for scalar arithmetic.
-    rhs, args = lambda t, y, k: adaptation.reactions(t, y.tolist(), k), ((10**log_rates).tolist(),)
+def adaptation_output(log_rates, tuned=False):
+    """Tuned, it hands the equations Python floats, which are faster than NumPy's scalars."""
+    rhs, args = adaptation.reactions, (10**log_rates,)
+    if tuned:
+        rhs, args = lambda t, y, k: adaptation.reactions(t, y.tolist(), k), (args[0].tolist(),)
     [rest] = integrate(rhs, adaptation.START, [adaptation.SETTLE], args)
     states = integrate(rhs, rest + adaptation.STIMULUS, adaptation.TIMES, args)
     return states[:, 1] + states[:, 8]
