@@ -23,8 +23,8 @@ from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
 from pymc_nonempirical.smc.walkers import Job, Outcome
 
 # An executor does not say how many workers it has, so a run opens with enough small tasks to
-# meet twice this many.
-ASSUMED_WORKERS = 64
+# meet twice this many. Each later wave may meet as many again.
+ASSUMED_WORKERS = 32
 MODELS_KEPT_BY_A_WORKER = 4
 
 
