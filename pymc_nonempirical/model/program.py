@@ -8,7 +8,6 @@ source is compiled by numba if every step can be, and otherwise run by Python.
 import ctypes
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from inspect import getsource
@@ -17,13 +16,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_nonempirical.model.backend import Segment, compile_source, segment_for
-from pymc_nonempirical.model.costs import cost_of, is_random, runs_in_python
+from pymc_nonempirical.model.costs import is_random
+from pymc_nonempirical.model.cutting import cut_into_steps
+from pymc_nonempirical.model.python_steps import PythonStep, failing_quietly, fresh_stream
 from pymc_nonempirical.smc.native import (
     ABORTED,
     COMPLETE,
@@ -67,44 +66,6 @@ def put(out: np.ndarray, at: int, value: np.ndarray, shapes_only: bool) -> int:
         out[at] = element
         at += 1
     return at
-
-
-class PythonStep:
-    """A node run by its ``perform`` method."""
-
-    constants, key = (), None
-
-    def __init__(self, node: Apply) -> None:
-        op = node.op
-        self.advances_generators = isinstance(op, RandomVariable)
-        if self.advances_generators:
-            # Copying a generator takes longer than many simulations do.
-            op = copy(op)
-            op.inplace = True
-        self.node = Apply(op, [i.type() for i in node.inputs], [o.type() for o in node.outputs])
-        self._arrays = [
-            (index, np.dtype(output.dtype), output.ndim)
-            for index, output in enumerate(node.outputs)
-            if not isinstance(output.type, RandomType)
-        ]
-
-    def for_python(self) -> Callable[..., list]:
-        return self._perform
-
-    def _perform(self, *inputs: Any) -> list:
-        storage: list[list] = [[None] for _ in self.node.outputs]
-        # The inputs are views of the sampler's memory, which the user's code might write to.
-        own = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]
-        self.node.op.perform(self.node, own, storage)
-        results = [value for [value] in storage]
-        for index, dtype, ndim in self._arrays:
-            results[index] = value = np.array(results[index], dtype=dtype, order="C")
-            if value.ndim != ndim:
-                raise TypeError(
-                    f"{self.node.op} returned an array of shape {value.shape}, but its output "
-                    f"was declared with {ndim} dimensions."
-                )
-        return results
 
 
 class Program:
@@ -160,7 +121,7 @@ class Program:
 
         wanted = [list(gate.results.values()) for gate in gates]
         wanted = [*wanted[:-1], [*wanted[-1], *outputs]] if gates else [list(outputs)]
-        for gate, plan in zip(gates or [Gate({})], _cut(wanted, shared), strict=True):
+        for gate, plan in zip(gates or [Gate({})], cut_into_steps(wanted, shared), strict=True):
             for node, inputs, results in plan:
                 step = PythonStep(node) if node else segment_for(inputs, results)
                 arguments = [name(variable, step.advances_generators) for variable in inputs]
@@ -291,10 +252,10 @@ class Program:
 
     @cached_property
     def _python(self) -> Callable[..., float]:
-        return self._build_python(_failing_quietly)
+        return self._build_python(failing_quietly)
 
     def _build_python(self, callable_of: Callable[[Any], Callable]) -> Callable[..., float]:
-        namespace: dict[str, Any] = {"np": np, "put": put, "fresh": _fresh}
+        namespace: dict[str, Any] = {"np": np, "put": put, "fresh": fresh_stream}
         namespace |= {f"step{i}": callable_of(step) for i, step in enumerate(self.steps)}
         namespace |= {f"data{i}": value for i, value in enumerate(self.data)}
         source = "def program(mode, position, limits, out, rng):\n"
@@ -308,67 +269,3 @@ def _listed(arguments: Sequence[str], most: int = 30) -> str:
         return ", ".join(arguments)
     groups = (f"({', '.join(group)},)" for group in batched(arguments, most))
     return f"*({' + '.join(groups)})"
-
-
-def _fresh(rng: np.random.Generator) -> np.random.Generator:
-    """Return a new stream: these steps draw from a copy, which would leave ``rng`` unmoved."""
-    return np.random.Generator(np.random.PCG64(rng.integers(2**63)))
-
-
-def _failing_quietly(step: Segment | PythonStep) -> Callable:
-    """Make any exception in PyTensor's own code a failed evaluation, as in a compiled program."""
-    function = step.for_python()
-    if isinstance(step, PythonStep) or step.key is None:
-        return function
-
-    def quiet(*inputs: Any) -> Any:
-        try:
-            return function(*inputs)
-        except (ValueError, IndexError, AssertionError) as error:
-            raise FloatingPointError from error
-
-    return quiet
-
-
-Step = tuple[Apply | None, list[Variable], list[Variable]]
-
-
-def _cut(wanted: Sequence[Sequence[Variable]], shared: Collection[Variable]) -> list[list[Step]]:
-    """Plan the steps (Python node or None, inputs, results) for each group of wanted variables."""
-    known: set[Variable] = set()
-    plans: list[list[Step]] = []
-    # The segment that computes each value worth passing on.
-    makers: dict[Variable, Step] = {}
-
-    def use(variables: Sequence[Variable]) -> None:
-        for variable in variables:
-            if variable in makers and variable not in makers[variable][2]:
-                makers[variable][2].append(variable)
-
-    def compute(variables: Sequence[Variable]) -> None:
-        missing = [v for v in dict.fromkeys(variables) if v.owner and v not in known]
-        reached = list(ancestors(missing, blockers=known))
-        inputs = [v for v in reached if v in known or not (v.owner or isinstance(v, Constant))]
-        use([*variables, *inputs])
-        if missing:
-            step: Step = (None, inputs, missing)
-            plans[-1].append(step)
-            for variable in reached:
-                worthwhile = variable.owner and (variable in shared or cost_of(variable.owner))
-                if (
-                    worthwhile
-                    and variable not in known
-                    and not isinstance(variable.type, RandomType)
-                ):
-                    makers[variable] = step
-            known.update(makers, missing)
-
-    for variables in wanted:
-        plans.append([])
-        for node in list(toposort(variables, blockers=set(known))):
-            if runs_in_python(node):
-                compute(node.inputs)
-                plans[-1].append((node, list(node.inputs), list(node.outputs)))
-                known.update(node.outputs)
-        compute(variables)
-    return plans
