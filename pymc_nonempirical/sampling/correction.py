@@ -8,7 +8,7 @@ import numpy as np
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Dispatcher
 from pymc_nonempirical.smc.failures import cannot_finish
-from pymc_nonempirical.smc.settings import Settings
+from pymc_nonempirical.smc.settings import ENDLESS, Settings
 from pymc_nonempirical.smc.state import ANNEALING, COLLECTING
 from pymc_nonempirical.smc.target import Target
 
@@ -37,8 +37,7 @@ def correct(
 ) -> Correction:
     """Move a chain's particles, one to a walker, by the stages of the SMC engine."""
     target, flowed = dispatcher.workers.model.target, chain.state.rows
-    # With this many draws to collect, the chain never finishes of its own accord.
-    settings = Settings(draws=10**15, particles=4 * len(flowed), effort=0.6)
+    settings = Settings(draws=ENDLESS, particles=4 * len(flowed), effort=0.6)
     if target.cost >= CHEAP:
         # Short rounds, so as not to overshoot what is needed.
         settings = replace(settings, max_steps=6 + 2 * target.dimension)

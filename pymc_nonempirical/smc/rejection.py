@@ -22,7 +22,7 @@ from pymc_nonempirical.smc.screen import (
     Screen,
     chance_of_a_look,
 )
-from pymc_nonempirical.smc.settings import Settings
+from pymc_nonempirical.smc.settings import ENDLESS, Settings
 from pymc_nonempirical.smc.state import DONE, State
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import EVALUATED, PROPOSED, Job, Outcome, Runner, walker_seeds
@@ -44,7 +44,7 @@ def by_rejection(
     target: Target, settings: Settings, state: State, rng: np.random.Generator, run: Runner
 ) -> State | None:
     """Return the next state, or None if annealing is expected to cost less."""
-    if target.has_likelihood:
+    if target.has_likelihood or settings.draws == ENDLESS:
         return None
     count = max(settings.draws, settings.population(target) // 4)
     if tries := _tries_if_plain_wins(target, settings, state):

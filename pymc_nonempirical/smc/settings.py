@@ -10,6 +10,8 @@ from pymc_nonempirical.smc.target import Target
 PRESET_KEEP = {"smc-features": 0.6, "smc-eem": 0.4}
 FEWEST_PARTICLES = 64
 MOST_NUMBERS = 2 * 10**9
+#: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
+ENDLESS = 10**15
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
