@@ -134,7 +134,7 @@ def semiarid(members=400_000):
     report("Semiarid", [ensemble("default", network, members), peer])
 
 
-def sizes(species=(10, 20, 50), members=1000):
+def sizes(species=(10, 20, 30, 50), members=1000):
     rows = [ensemble(f"{size} species", webs.cascade(size), members) for size in species]
     report("Generated webs", rows)
 
