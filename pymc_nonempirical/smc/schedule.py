@@ -96,7 +96,9 @@ def log_weights(target: Target, rows: np.ndarray, old: Level, new: Level) -> np.
 def why_out_of_reach(path: np.ndarray, discrepancies: np.ndarray) -> str | None:
     """Explain why thresholds that took this path (stage, constraint) will never reach zero."""
     path = path[np.append(True, (path[1:] != path[:-1]).any(axis=1))]
-    unmet = np.flatnonzero((path[-1] > 0) & np.isfinite(path[-1]))
+    # A constraint that most particles meet is one step from its end, whatever its path.
+    mostly_broken = (discrepancies > 0).mean(axis=0) > 0.5
+    unmet = np.flatnonzero((path[-1] > 0) & np.isfinite(path[-1]) & mostly_broken)
     if len(path) <= 2 * STALL_WINDOW or not len(unmet):
         return None
 

@@ -64,3 +64,12 @@ def test_bridge_sampling_finds_a_known_constant_with_an_honest_error(seed):
         )
         scores.append((found.log_z - np.log(np.pi / 2) / 2) / found.variance**0.5)
     assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.2)
+
+
+def test_a_constraint_that_is_nearly_met_is_not_taken_for_an_equality():
+    # In mixed units the threshold falls by many decades, and zeros are all one value.
+    path = np.r_[5e5, np.linspace(6, 0.03, 30), 1e-5][:, None]
+    nearly_met = np.r_[np.zeros(1998), 2e-6, 8e-6][:, None]
+    assert schedule.why_out_of_reach(path, nearly_met) is None
+    down_to_rounding = (np.arange(2000) % 50 * 2e-7)[:, None]
+    assert "no volume" in schedule.why_out_of_reach(path, down_to_rounding)
