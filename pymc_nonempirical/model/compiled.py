@@ -174,7 +174,8 @@ class CompiledModel:
 
     def behaviour(self, positions: np.ndarray) -> np.ndarray:
         """Return the density at some positions; nothing if it is not repeatable."""
-        first, second = (self._ungated(self.density, self.target.width, positions) for _ in "12")
+        evaluate = partial(self._ungated, self.density, self.target.width, positions)
+        first, second = evaluate(), evaluate()
         return first if np.array_equal(first, second, equal_nan=True) else first[:0]
 
     def explain_failure(self, position: np.ndarray) -> Exception | None:

@@ -134,7 +134,9 @@ class Checkpoint:
         # Another release, of this package or of NumPy, may draw other points from the prior.
         probes = arrays["probes"] if header["version"] > 1 else _probes_of_format_1(self.model)
         probes = probes.astype(float, order="C").reshape(len(probes), self.probes.shape[1])
-        then, now = arrays["behaviour"], self.compiled.behaviour(probes)
+        then, now = arrays["behaviour"], self.behaviour
+        if not np.array_equal(probes, self.probes):
+            now = self.compiled.behaviour(probes)
         if then.shape != now.shape or not np.allclose(then, now, 1e-9, 0, equal_nan=True):
             raise self._refusal("belongs to a run whose model returned other values")
 

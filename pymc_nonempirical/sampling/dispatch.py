@@ -75,7 +75,7 @@ class Dispatcher:
         # How many evaluations rejection takes is random; a task that runs out is given more.
         each = job.records * job.steps * (8 if job.kind == "reject" else 1)
         budget = Budget() if job.kind == "record" else self.budget
-        longest = inf if self._seconds_per_step else FIRST_TASKS_SECONDS
+        is_first = not self._seconds_per_step
 
         def submit(task: Task, missed: Missed | None = None) -> None:
             allowance = (
@@ -93,7 +93,7 @@ class Dispatcher:
                     raise UnfinishedError("Stopped.")
                 while len(running) < self._room() and waiting.any():
                     start = int(waiting.argmax())
-                    count = budget.reserve(each, self._task_size(job, waiting, start, longest))
+                    count = budget.reserve(each, self._task_size(job, waiting, start, is_first))
                     if not count:
                         break
                     waiting[start : start + count] = False
@@ -132,7 +132,7 @@ class Dispatcher:
             else self.workers.slots
         )
 
-    def _task_size(self, job: Job, waiting: np.ndarray, start: int, longest: float) -> int:
+    def _task_size(self, job: Job, waiting: np.ndarray, start: int, is_first: bool) -> int:
         """Return how many walkers to send together. This affects the speed and never the result."""
         model = self.workers.model
         program = model.recorder if job.kind == "record" else model.density
@@ -140,8 +140,10 @@ class Dispatcher:
         if job.kind != "record":
             guess = min(self._seconds_per_step.get(kind, guess) for kind in ("draw", "walk"))
         per_walker = self._seconds_per_step.get(job.kind, guess) * job.records * job.steps
-        size = self.workers.task_size(job.walkers, job.walkers - start, max(per_walker, 1e-9))
-        size = min(size, 1 + longest / (per_walker + 1e-9))
+        per_walker = max(per_walker, 1e-9)
+        size = self.workers.task_size(job.walkers, job.walkers - start, per_walker)
+        if is_first:
+            size = min(size, 1 + FIRST_TASKS_SECONDS / per_walker)
         group_end = (start // job.group_size + 1) * job.group_size
         run = waiting[start : min(start + max(1, int(size)), group_end)]
         return len(run) if run.all() else int(run.argmin())
