@@ -9,11 +9,13 @@ from typing import Any
 import numba
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from pytensor.compile.aliasing import Supervisor
 from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch import basic, random
@@ -22,6 +24,10 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
 from pymc_nonempirical.model.eigenvalues import drop_unused_eigenvectors
+
+BEFORE_FUSION = 48.0
+# Their numba code raises on a matrix that is not finite, and an exception leaks memory.
+RAISE_ON_NAN = {"MatrixInverse", "MatrixPinv", "Det", "SLogDet", "Eig", "SVD", "Expm"}
 
 _loaded: dict[str, Any] = {}
 
@@ -51,6 +57,8 @@ class Segment:
         mode = get_mode("NUMBA").including(
             "random_make_inplace", "local_check_parameter_to_ninf_switch"
         )
+        # Late, so as not to hide these operations from the rewrites that make them stable.
+        mode = mode.register((_nan_for_nan, BEFORE_FUSION))
         with pytensor.config.change_flags(mode=mode), warnings.catch_warnings():
             _ignore_object_mode()
             mode.optimizer.rewrite(graph)
@@ -150,6 +158,19 @@ def compile_source(
         function = compile_numba_function_src(source, name, namespace, cache_key=key)
         _loaded[key] = jit(function, pytensor.config.numba__cache)
     return _loaded[key]
+
+
+@graph_rewriter
+def _nan_for_nan(graph: FunctionGraph) -> None:
+    """Make linear algebra on a matrix that is not finite return NaN."""
+    for node in graph.toposort():
+        if type(getattr(node.op, "core_op", node.op)).__name__ in RAISE_ON_NAN:
+            [matrix] = node.inputs
+            finite, identity = pt.isfinite(matrix).all(), pt.eye(*tuple(matrix.shape)[-2:])
+            harmless = pt.switch(finite, matrix, identity.astype(matrix.dtype))
+            for old, new in zip(node.outputs, node.op.make_node(harmless).outputs, strict=True):
+                new = pt.switch(finite, new, np.array(np.nan, new.dtype))
+                graph.replace(old, old.type.filter_variable(new), reason="NaN for NaN")
 
 
 def _ignore_object_mode() -> None:

@@ -13,9 +13,10 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_nonempirical.model import constraint as constraints
+from pymc_nonempirical.model.coordinates import is_discrete
 from pymc_nonempirical.model.costs import is_random, runs_in_python, total_cost
 from pymc_nonempirical.model.gates import plan_gates
-from pymc_nonempirical.model.graphs import Densities, is_discrete, total
+from pymc_nonempirical.model.graphs import Densities, total
 from pymc_nonempirical.model.pickling import dumps
 from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.model.program import UNGATED, Program
@@ -76,7 +77,7 @@ class CompiledModel:
         graphs = Densities(model, self.prior.shapes)
         parts = list(graphs.inputs.values())
         statements = {name: graphs(node.inputs[1]) for name, node in chosen.items()}
-        statements |= graphs.orderings()
+        statements |= graphs.implied_statements()
         discrepancies = self._discrepancies(graphs, statements)
         terms = graphs.log_likelihood_terms() if likelihood else []
         self.uses_data, self.constraint_names = bool(terms), list(chosen)
@@ -98,7 +99,7 @@ class CompiledModel:
         for name, node in chosen.items() if record_constraints else ():
             signed = Grader(signed=True, side=partial(_swappable, graphs))
             named["constraints", name] = pt.second(statements[name], graphs(node.inputs[2]))
-            named["constraint_margins", name] = -signed.reduce(signed(statements[name]), every=True)
+            named["constraint_margins", name] = -signed.total(statements[name])
         density = [log_prior, log_likelihood, *discrepancies.values()]
         carried = _needing_the_same_simulation(named, density)
         later = {key: value for key, value in named.items() if key not in carried}
@@ -204,7 +205,7 @@ class CompiledModel:
             Grader(alternative=collect)(statement)
         units = self._typical_sizes(graphs, alternatives)
         grade = Grader(side=partial(_swappable, graphs), alternative=rescale)
-        return {name: grade(statement).sum() for name, statement in statements.items()}
+        return {name: grade.total(statement) for name, statement in statements.items()}
 
     def _typical_sizes(self, graphs: Densities, grades: list[Variable]) -> Iterator[np.ndarray]:
         program = Program(list(graphs.inputs.values()), graphs.data, [], grades)

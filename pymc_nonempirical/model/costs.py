@@ -25,6 +25,11 @@ def is_random(node: Apply) -> bool:
     return any(isinstance(variable.type, RandomType) for variable in node.inputs)
 
 
+def is_noisy(value: Variable) -> bool:
+    """Say whether a graph draws random numbers."""
+    return any(map(is_random, toposort([value])))
+
+
 def is_opaque(op: Op) -> bool:
     """Say whether an Op is a simulator of some kind: a loop, a user's code, or an extension."""
     package = type(core(op)).__module__.partition(".")[0]

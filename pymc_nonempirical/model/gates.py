@@ -45,16 +45,16 @@ def plan_gates(
     gates = []
     for index, tier in enumerate(tiers):
         results = {2 + k: discrepancies[k] for k in tier}
-        exits = []
+        exits, excuses = [], []
         if index == 0:
             results[0] = log_prior
-            exits.append(("not out[0] > limits[0]", PRIOR_REJECTED))
+            excuses.append(("not out[0] > limits[0]", PRIOR_REJECTED))
         for k in tier:
             # NaN is beyond every threshold but infinity.
             beyond = f"not (out[{2 + k}] <= limits[{1 + k}] or limits[{1 + k}] == np.inf)"
             if cheap_first and index < len(tiers) - 1:
                 beyond = f"not out[{2 + k}] <= 0"
             exits.append((beyond, CONSTRAINT_REJECTED))
-        gates.append(Gate(results, exits))
+        gates.append(Gate(results, exits, excuses))
     ranks = {k: rank for rank, tier in enumerate(filter(None, tiers)) for k in tier}
     return [*gates, Gate({1: log_likelihood})], [cheap_first * ranks[k] for k in sorted(ranks)]

@@ -11,20 +11,14 @@ import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import toposort
 
 from pymc_nonempirical.model.compiled import CompiledModel, Key
 from pymc_nonempirical.model.constraint import constraints_of
-from pymc_nonempirical.model.costs import is_random
+from pymc_nonempirical.model.costs import is_noisy
 from pymc_nonempirical.model.graphs import Densities, total
 from pymc_nonempirical.model.program import Program
 from pymc_nonempirical.model.statement import Grader
 from pymc_nonempirical.smc.walkers import Job, Outcome
-
-
-def is_noisy(value: Variable) -> bool:
-    """Say whether a graph draws random numbers."""
-    return any(map(is_random, toposort([value])))
 
 
 def with_gradient(value: Variable, parts: Sequence[Variable]) -> list[Variable] | None:
@@ -69,8 +63,8 @@ class SmoothModel(CompiledModel):
             pt.tensor(shape=(len(names),), dtype="float64"),
         )
         statements = {name: graphs(node.inputs[1]) for name, node in constraints_of(model).items()}
-        statements |= graphs.orderings()
-        discrepancies = [Grader()(statements[name]).sum() for name in names]
+        statements |= graphs.implied_statements()
+        discrepancies = [Grader().total(statements[name]) for name in names]
         penalties = [-((weights[k] * gap) ** 2) for k, gap in enumerate(discrepancies)]
         whole = total([graphs.log_prior(), *graphs.log_likelihood_terms(), *penalties])
         outputs = None if surrogate else with_gradient(whole, parts)

@@ -7,61 +7,30 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.dims.distributions import transforms as dim_transforms
-from pymc.distributions.transforms import Ordered
+from pymc.data import MinibatchOp
 from pymc.logprob.basic import logp
-from pymc.logprob.transforms import (
-    ChainedTransform,
-    CircularTransform,
-    IntervalTransform,
-    LogOddsTransform,
-    LogTransform,
-)
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
-from pytensor.xtensor.type import XTensorType, as_xtensor
 
-from pymc_nonempirical.model.constraint import constraints_of
-from pymc_nonempirical.model.costs import is_opaque, is_random
+from pymc_nonempirical.model.constraint import constraints_of, fixed_value
+from pymc_nonempirical.model.coordinates import (
+    Coordinates,
+    coordinates_of,
+    is_a,
+    is_discrete,
+    is_stock,
+    split_transform,
+)
+from pymc_nonempirical.model.costs import core, is_noisy, is_opaque, is_random
+from pymc_nonempirical.model.failure import Failures, nan_where
+from pymc_nonempirical.model.lowering import as_plain, with_dims_of
 from pymc_nonempirical.model.markers import PassThrough
-from pymc_nonempirical.model.recipes import compilable, fresh_draw
+from pymc_nonempirical.model.prior_checks import unfit_prior
 
 Shape = tuple[int, ...]
-
-
-def as_plain(variable: Variable) -> Variable:
-    """Drop the dims of a ``pymc.dims`` variable."""
-    return variable.values if isinstance(variable.type, XTensorType) else variable
-
-
-def with_dims_of(original: Variable, tensor: Variable) -> Variable:
-    """Give a tensor the dims of a ``pymc.dims`` variable, if that is one."""
-    named = isinstance(original.type, XTensorType)
-    return as_xtensor(tensor, dims=original.type.dims) if named else tensor
-
-
-def is_discrete(variable: Variable) -> bool:
-    """Say whether a variable takes whole values."""
-    return np.dtype(variable.dtype).kind in "iub"
-
-
-def _sampling_transform(transform: Any) -> tuple[Any, Ordered | None]:
-    """Split a transform into the one to sample under, and an ordering to anneal as a constraint.
-
-    The prior cannot be drawn from in order, and a circular transform has no normalisable density.
-    """
-    chain = (
-        list(transform.transform_list) if isinstance(transform, ChainedTransform) else [transform]
-    )
-    ordering = chain.pop() if isinstance(chain[-1], Ordered) else None
-    circular = CircularTransform | dim_transforms.CircularTransform
-    chain = [link for link in chain if link is not None and not isinstance(link, circular)]
-    if ordering and ordering.positive and len(chain) == 1 and isinstance(chain[0], LogTransform):
-        return chain[0], ordering
-    return (ChainedTransform(chain) if len(chain) > 1 else next(iter(chain), None)), ordering
 
 
 class Substitution:
@@ -73,7 +42,7 @@ class Substitution:
     def __init__(self, model: pm.Model) -> None:
         self.model = model
         self.transforms = {
-            rv: _sampling_transform(model.rvs_to_transforms[rv])[0] for rv in model.free_RVs
+            rv: split_transform(model.rvs_to_transforms[rv])[0] for rv in model.free_RVs
         }
         #: Numbers passed at run time, so that changing them needs no compilation.
         self.data: dict[Variable, np.ndarray] = {}
@@ -103,13 +72,19 @@ class Substitution:
         if isinstance(node.op, PassThrough):
             self._rebuilt[node.outputs[0]] = self._lookup(node.inputs[0])
             return
+        if isinstance(node.op, MinibatchOp):
+            raise ValueError(
+                "The model holds a `pm.Minibatch`, whose likelihood is not that of the data. "
+                "Give the whole of the data, and leave out `total_size`."
+            )
         inputs = [self._lookup(variable) for variable in node.inputs]
         outputs = node.clone_with_new_inputs(inputs, strict=False).outputs
         for old, new in zip(node.outputs, outputs, strict=True):
-            self._rebuilt[old] = new
+            self._rebuilt[old], new.name = new, old.name
             if old in self.transforms:
                 self.distributions[old] = new
                 self._rebuilt[old] = self.free_value(old, new)
+                self._rebuilt[old].name = old.name
             elif old in self._observed:
                 self.distributions[old] = new
                 self._rebuilt[old] = self(self.model.rvs_to_values[old])
@@ -128,7 +103,7 @@ class Substitution:
         frozen = (
             self.runtime(value)
             if value.ndim == 0 and not is_discrete(variable)
-            else pt.constant(value)
+            else pt.constant(value, name=variable.name)
         )
         return with_dims_of(variable, frozen)
 
@@ -136,35 +111,18 @@ class Substitution:
 class PriorDraws(Substitution):
     """The graph of one draw from the prior, in the sampler's coordinates."""
 
-    def __init__(self, model: pm.Model, recipes: bool = True) -> None:
+    def __init__(self, model: pm.Model) -> None:
         super().__init__(model)
-        self.recipes = recipes
+        self._positions: dict[Variable, Variable] = {}
 
-    def positions(self) -> list[Variable]:
-        """Return each free variable's part of the position."""
-        return [self._position(rv) for rv in self.model.free_RVs]
+    def position(self, rv: Variable) -> Variable:
+        """Return a free variable's part of the position."""
+        self(rv)
+        return self._positions[rv]
 
     def free_value(self, rv: Variable, distribution: Variable) -> Variable:
-        return compilable(distribution) if self.recipes else distribution
-
-    def _position(self, rv: Variable) -> Variable:
-        draw, transform = self(rv), self.transforms[rv]
-        inputs = self.distributions[rv].owner.inputs
-        if is_discrete(rv):
-            # The sampler moves a real number, and the model rounds it.
-            jitter = fresh_draw(pt.random.uniform, -0.5, 0.5, size=as_plain(draw).shape)
-            return as_plain(draw) + jitter
-        if transform is None:
-            return as_plain(draw)
-        position = transform.forward(draw, *inputs)
-        if transform.ndim_supp:
-            # A simplex transform, say, maps any vector somewhere; only those on the simplex count.
-            returned = as_plain(transform.backward(position, *inputs))
-            faithful = (
-                abs(returned - as_plain(draw)) <= 1e-5 * (1 + abs(as_plain(draw)).max())
-            ).all()
-            return pt.switch(faithful, as_plain(position), np.nan)
-        return as_plain(position)
+        self._positions[rv], value = coordinates_of(distribution, self.transforms[rv]).draw()
+        return value
 
 
 class Densities(Substitution):
@@ -174,7 +132,8 @@ class Densities(Substitution):
         super().__init__(model)
         pairs = zip(model.free_RVs, shapes, strict=True)
         self.inputs = {rv: pt.tensor(dtype="float64", shape=shape) for rv, shape in pairs}
-        self._unconstrained: dict[Variable, Variable] = {}
+        self.coordinates: dict[Variable, Coordinates] = {}
+        self.failures = Failures()
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -187,84 +146,119 @@ class Densities(Substitution):
         """Say which coordinates are the log odds of a parameter between two bounds."""
 
         def between_bounds(rv: Variable) -> bool:
-            transform = self.transforms[rv]
-            if isinstance(transform, IntervalTransform):
+            self(rv)
+            transform = self.coordinates[rv].transform
+            if not is_a(transform, "IntervalTransform"):
+                return is_a(transform, "LogOddsTransform")
+            if hasattr(transform, "args_fn"):
                 return all(bound is not None for bound in transform.args_fn(*rv.owner.inputs))
-            if isinstance(transform, dim_transforms.IntervalTransform):
-                return transform.lower is not None and transform.upper is not None
-            return isinstance(transform, LogOddsTransform | dim_transforms.LogOddsTransform)
+            return transform.lower is not None and transform.upper is not None
 
         sizes = [part.stop - part.start for part in self.slices.values()]
         return tuple(np.repeat([between_bounds(rv) for rv in self.inputs], sizes).tolist())
 
     def free_value(self, rv: Variable, distribution: Variable) -> Variable:
-        part = self.inputs[rv]
-        part = (pt.floor(part + 0.5) if is_discrete(rv) else part).astype(rv.dtype)
-        value = self._unconstrained[rv] = with_dims_of(self.model.rvs_to_values[rv], part)
-        transform = self.transforms[rv]
-        return transform.backward(value, *distribution.owner.inputs) if transform else value
+        self.coordinates[rv] = coordinates_of(distribution, self.transforms[rv])
+        return self.coordinates[rv].value(self._position(rv))
 
     def log_prior(self) -> Variable:
-        terms = [self._log_density(rv) for rv in self.model.free_RVs]
-        for rv, transform in self.transforms.items():
-            inputs = self.distributions[rv].owner.inputs
-            if transform is not None:
-                terms.append(transform.log_jac_det(self._unconstrained[rv], *inputs))
-            if rv.dtype == "bool":
-                terms.append(pt.switch(abs(self.inputs[rv] - 0.5) < 1, 0.0, -np.inf))
-        return total(terms)
+        """Return the log prior density of the position."""
+        terms = []
+        for rv in self.model.free_RVs:
+            value = self(rv)
+            own = self.coordinates[rv].log_prior(self._position(rv), value, self._log_density)
+            if any(map(is_noisy, own)):
+                raise unfit_prior(
+                    rv.name,
+                    "holds a random variable that is not registered in the model",
+                    'Give that one a name, as in `pm.Normal("mu")` for `pm.Normal.dist()`.',
+                )
+            terms.append(own)
+        return total([*(own[0] for own in terms), *(term for own in terms for term in own[1:])])
 
     def log_likelihood_terms(self) -> list[Variable]:
         """Return a term for each observed variable and each ordinary Potential."""
         constraints = constraints_of(self.model)
         potentials = [self(p) for p in self.model.potentials if p.name not in constraints]
-        return [*map(self._log_density, self.model.observed_RVs), *potentials]
+        data = {rv: self(rv) for rv in self.model.observed_RVs}
+        observed = [self._log_density(self.distributions[rv], data[rv]) for rv in data]
+        return [*observed, *map(self.failures.total, potentials)]
 
-    def orderings(self) -> dict[str, Variable]:
-        """Return, as statements, what ordered transforms say of their variables."""
+    def implied_statements(self) -> dict[str, Variable]:
+        """Return what ordered and circular transforms say of their variables."""
         statements = {}
         for rv in self.model.free_RVs:
-            if ordering := _sampling_transform(self.model.rvs_to_transforms[rv])[1]:
-                self(rv)
-                values = self._unconstrained[rv][..., :: 1 if ordering.ascending else -1]
+            _, ordering, is_circular = split_transform(self.model.rvs_to_transforms[rv])
+            values = as_plain(self(rv)) if is_discrete(rv) else self.inputs[rv]
+            if ordering:
+                values = values[..., :: 1 if ordering.ascending else -1]
                 holds = (values[..., 1:] > values[..., :-1]).all()
-                positive = (values[..., 0] > 0).all()
-                statements[f"{rv.name} is ordered"] = (
-                    holds & positive if ordering.positive else holds
-                )
+                if ordering.positive and not is_a(self.transforms[rv], "LogTransform"):
+                    holds &= (values[..., 0] > 0).all()
+                statements[f"{rv.name} is ordered"] = holds
+            elif is_circular and not _spans_one_turn(rv):
+                statements[f"{rv.name} is an angle"] = (abs(as_plain(self(rv))) <= np.pi).all()
         return statements
 
     def pymc_value(self, rv: Variable) -> Variable:
         """Return a free variable in PyMC's own unconstrained space."""
         value, transform = self(rv), self.model.rvs_to_transforms[rv]
-        if transform is self.transforms[rv]:
-            return as_plain(self._unconstrained[rv])
+        if transform is None:
+            return as_plain(value)
+        if transform is self.coordinates[rv].transform:
+            return self.inputs[rv].astype(rv.dtype)
         return as_plain(transform.forward(value, *self.distributions[rv].owner.inputs))
 
-    def _log_density(self, rv: Variable) -> Variable:
-        value, distribution = self(rv), self.distributions.get(rv)
+    def _position(self, rv: Variable) -> Variable:
+        return with_dims_of(self.model.rvs_to_values[rv], self.inputs[rv])
+
+    def _log_density(self, distribution: Variable, value: Variable) -> Variable:
+        """Return PyMC's log density, which is NaN where a parameter has failed."""
         # PyMC may clone and rewrite a graph to derive its density. Hiding the simulators from it
         # keeps them shared with the constraints.
         simulated = lambda v: v.owner and v is not distribution and is_opaque(v.owner.op)
-        hidden = _outermost([distribution], lambda v: simulated(v) and not _has_random(v))
+        hidden = _outermost([distribution], lambda v: simulated(v) and not is_noisy(v))
         stand_ins = {variable: variable.type() for variable in hidden}
-        if stand_ins:
-            distribution = graph_replace(distribution, stand_ins)
+        shielded = graph_replace(distribution, stand_ins) if stand_ins else distribution
         stand_in = value if isinstance(value, Constant) else value.type()
         if stand_in is not value:
             stand_ins[value] = stand_in
-        density = logp(distribution, stand_in, warn_rvs=False)
-        return graph_replace(density, {new: old for old, new in stand_ins.items()}, strict=False)
+        density = logp(shielded, stand_in, warn_rvs=False)
+        density = graph_replace(density, {new: old for old, new in stand_ins.items()}, strict=False)
+        if not is_stock(distribution.owner.op):
+            return self.failures.total(density)
+        # A plain density of NaN is NaN or -inf by itself, but that of a censored one may not be.
+        is_plain = not hidden and not any(map(_is_draw, distribution.owner.inputs))
+        failure = self.failures.hidden if is_plain else self.failures.of
+        masks = [failure(part).anywhere for part in _parameters(distribution)]
+        for mask in filter(lambda mask: mask is not None, masks):
+            density = nan_where(mask, as_plain(density).sum())
+        return density
+
+
+def _is_draw(variable: Variable) -> bool:
+    return bool(variable.owner and is_random(variable.owner))
+
+
+def _parameters(distribution: Variable) -> list[Variable]:
+    """Return the inputs of a distribution, and those of its components."""
+    inputs = [i for i in distribution.owner.inputs if not isinstance(i.type, RandomType)]
+    return [part for i in inputs for part in (_parameters(i) if _is_draw(i) else [i])]
+
+
+def _spans_one_turn(rv: Variable) -> bool:
+    """Say whether a prior already keeps an angle within one turn, wherever that starts."""
+    name = getattr(core(rv.owner.op), "name", None)
+    if name != "uniform":
+        return name == "vonmises"
+    lower, upper = (fixed_value(as_plain(bound)) for bound in rv.owner.inputs[-2:])
+    return lower is None or upper is None or bool(np.all(upper - lower <= 2 * np.pi * (1 + 1e-6)))
 
 
 def total(terms: Iterable[Variable]) -> Variable:
     """Sum every element of every term."""
     sums = [as_plain(term).astype("float64").sum() for term in terms]
     return pt.add(*sums) if len(sums) > 1 else next(iter(sums), pt.constant(0.0, dtype="float64"))
-
-
-def _has_random(variable: Variable) -> bool:
-    return any(v.owner and is_random(v.owner) for v in ancestors([variable]))
 
 
 def _outermost(outputs: list[Variable], wanted: Callable[[Variable], Any]) -> list[Variable]:

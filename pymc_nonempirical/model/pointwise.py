@@ -14,8 +14,11 @@ from pytensor.tensor.type import TensorType
 from pytensor.xtensor.type import XTensorType
 
 from pymc_nonempirical.model.constraint import constraints_of
-from pymc_nonempirical.model.gradients import is_noisy, with_gradient
-from pymc_nonempirical.model.graphs import Substitution, is_discrete, total, with_dims_of
+from pymc_nonempirical.model.coordinates import is_discrete
+from pymc_nonempirical.model.costs import is_noisy
+from pymc_nonempirical.model.gradients import with_gradient
+from pymc_nonempirical.model.graphs import Substitution, total
+from pymc_nonempirical.model.lowering import with_dims_of
 from pymc_nonempirical.model.program import Program
 from pymc_nonempirical.model.statement import Grader
 from pymc_nonempirical.smc.native import COMPLETE

@@ -10,40 +10,49 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.pytensorf import compile as compile_function
 from pytensor.graph.basic import Variable
+from pytensor.graph.op import Op
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RNGConsumerOp
 
+from pymc_nonempirical.model import prior_checks
+from pymc_nonempirical.model.coordinates import is_discrete, is_stock
 from pymc_nonempirical.model.costs import is_random, runs_in_python
-from pymc_nonempirical.model.graphs import Densities, PriorDraws, as_plain
+from pymc_nonempirical.model.graphs import Densities, PriorDraws
+from pymc_nonempirical.model.lowering import as_plain
 from pymc_nonempirical.model.program import UNGATED, Program
+from pymc_nonempirical.smc.native import OUT_OF_RANGE
 
 PILOT_TRIES = 20_000
+# Draws that are searched for rounding and atoms, and those that are compared with the density.
+INSPECTED, COMPARED = 1000, 4000
+# The log densities of these lack their constant, or are not known to have it.
+UNNORMALISED = ("LKJ", "CAR")
 
 
 class Prior:
     """A program that draws one position, and what follows from it about the parameters."""
 
-    def __init__(self, model: pm.Model, recipes: bool = True) -> None:
+    def __init__(self, model: pm.Model) -> None:
         if not model.free_RVs:
             raise ValueError("The model has no free variables to sample.")
         for rv in model.free_RVs:
             if isinstance(rv.owner.op, PartialObservedRV):
                 raise _cannot_draw(rv.name, "it is the missing part of a multivariate observation")
-        graphs = PriorDraws(model, recipes)
-        positions = graphs.positions()
+        graphs = PriorDraws(model)
+        positions = list(map(graphs.position, model.free_RVs))
         self.program = Program([], graphs.data, [], positions)
         self.shapes = self._shapes(model)
         self.dimension = sum(int(np.prod(shape)) for shape in self.shapes)
         nodes = [node for node in toposort(positions) if is_random(node)]
         in_python = 30 + 100 * sum(map(runs_in_python, nodes))
         self.cost = 0.1 + 0.03 * self.dimension + (0 if self.program.is_native else in_python)
-        # A user's own density may lack its constant, and PyMC's LKJ densities are not checked.
-        suspect = lambda op: "LKJ" in type(op).__name__ or "Custom" in type(op).__name__
-        stock = lambda op: (
-            type(op).__module__.startswith(("pymc.", "pytensor.")) and not suspect(op)
+        self.normalised = all(
+            is_stock(op) and not any(word in type(op).__name__ for word in UNNORMALISED)
+            for rv in model.free_RVs
+            for op in _distributions_in(rv, model)
         )
-        self.normalised = all(stock(node.op) for node in nodes)
 
         natural = Densities(model, self.shapes)
         self._slices = natural.slices
@@ -53,6 +62,7 @@ class Prior:
             natural.data,
         )
         self._check_draws(model)
+        self._check_against_density(model, natural)
 
     def draws(self) -> Iterator[np.ndarray]:
         """Yield valid positions, the same ones every time, for looking at the model."""
@@ -86,7 +96,9 @@ class Prior:
         rng = np.random.default_rng(0)
         for _ in range(PILOT_TRIES):
             position = np.full(self.dimension, np.nan)
-            self.program.call(position[:0], position[:0], position, rng, UNGATED)
+            status = self.program.call(position[:0], position[:0], position, rng, UNGATED)
+            if status == OUT_OF_RANGE:
+                raise self.program.fault()
             yield position
 
     def _shapes(self, model: pm.Model) -> list[tuple[int, ...]]:
@@ -95,6 +107,8 @@ class Prior:
             for _ in range(100):
                 if shapes := self.program.shapes(np.empty(0), rng):
                     return shapes
+        except IndexError:
+            raise
         except Exception:
             _blame(model)
             raise
@@ -108,12 +122,52 @@ class Prior:
                 if np.isfinite(position).all():
                     return
                 ever_finite |= np.isfinite(position)
+        except IndexError:
+            raise
         except Exception:
             _blame(model)
             raise
         _blame(model)
         name = min(self._slices, key=lambda name: ever_finite[self._slices[name]].all())
         raise _cannot_draw(name, "its draws are NaN or lie outside the range of its `transform`")
+
+    def _check_against_density(self, model: pm.Model, densities: Densities) -> None:
+        """Look for rounding in every prior. Test those that users compose or write in full."""
+        made_of = {rv: _distributions_in(rv, model) for rv in model.free_RVs}
+        own = [rv for rv, ops in made_of.items() if not all(map(is_stock, ops))]
+        count = INSPECTED if self.program.is_native else INSPECTED // 5
+        tries = np.array(list(islice(self._tries(), COMPARED if own else count)))
+        draws = tries[np.isfinite(tries).all(axis=1)]
+        for rv, columns in zip(model.free_RVs, self._slices.values(), strict=True):
+            prior_checks.check_rounding(rv.name, tries[:, columns])
+            if (rv in own or len(made_of[rv]) > 1) and not is_discrete(rv):
+                prior_checks.check_atoms(rv.name, draws[:, columns])
+        if own and len(draws) > count:
+            log_prior = log_prior_function(densities)
+            for rv in own:
+                prior_checks.check_balance(rv.name, self._slices[rv.name], draws, log_prior)
+
+
+def log_prior_function(densities: Densities) -> Callable[[np.ndarray], np.ndarray]:
+    """Compile the log prior alone, as a function of many positions."""
+    log_prior = densities.log_prior()
+    program = Program(list(densities.inputs.values()), densities.data, [], [log_prior])
+
+    def evaluate(positions: np.ndarray) -> np.ndarray:
+        rng, out = np.random.default_rng(0), np.full((len(positions), 1), np.nan)
+        for position, row in zip(positions, out, strict=True):
+            program.call(position, row[:0], row, rng)
+        return np.where(np.isnan(out[:, 0]), -np.inf, out[:, 0])
+
+    return evaluate
+
+
+def _distributions_in(rv: Variable, model: pm.Model) -> list[Op]:
+    """Return the Op of a random variable, and those of its components."""
+    others = [other for other in model.basic_RVs if other is not rv]
+    return [
+        node.op for node in toposort([rv], blockers=others) if isinstance(node.op, RNGConsumerOp)
+    ]
 
 
 def _interpreted(inputs: list[Variable], outputs: list[Variable]) -> Callable:
@@ -132,8 +186,8 @@ def _blame(model: pm.Model) -> None:
 
 
 def _cannot_draw(name: str, reason: str) -> ValueError:
-    return ValueError(
-        f"Sampling starts from the prior, but the prior of '{name}' cannot be drawn from: "
-        f"{reason}. Give it a proper prior with valid parameters; a `pm.CustomDist` needs "
-        "`random` or `dist`."
+    return prior_checks.unfit_prior(
+        name,
+        f"cannot be drawn from: {reason}",
+        "Give it a proper prior with valid parameters; a `pm.CustomDist` needs `random` or `dist`.",
     )

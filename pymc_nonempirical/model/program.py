@@ -8,9 +8,8 @@ source is compiled by numba if every step can be, and otherwise run by Python.
 import ctypes
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from inspect import getsource
 from itertools import batched
 from typing import Any
 
@@ -22,11 +21,16 @@ from pytensor.tensor.random.type import RandomType
 from pymc_nonempirical.model.backend import Segment, compile_source, segment_for
 from pymc_nonempirical.model.costs import is_random
 from pymc_nonempirical.model.cutting import cut_into_steps
+from pymc_nonempirical.model.guards import Guards
 from pymc_nonempirical.model.python_steps import PythonStep, failing_quietly, fresh_stream
+from pymc_nonempirical.native.caching import source_digest
+from pymc_nonempirical.native.checks import last_fault, out_of_range, take_fault
 from pymc_nonempirical.smc.native import (
     ABORTED,
     COMPLETE,
+    FAILED,
     MODEL_SIGNATURE,
+    OUT_OF_RANGE,
     PYTHON_MODEL,
     as_pointer,
     invoke,
@@ -49,6 +53,8 @@ class Gate:
     results: Mapping[int, Variable]
     #: Pairs of a condition, as source, and the status to return if it is true.
     exits: Sequence[tuple[str, float]] = ()
+    #: The same for checks that come first, and make any fault on the way irrelevant.
+    excuses: Sequence[tuple[str, float]] = ()
 
 
 @kernel
@@ -119,6 +125,10 @@ class Program:
             )
             start = stop
 
+        guards = Guards()
+        outputs, shared = list(map(guards, outputs)), set(map(guards, shared))
+        gates = [replace(g, results={i: guards(v) for i, v in g.results.items()}) for g in gates]
+        self.labels = guards.labels
         wanted = [list(gate.results.values()) for gate in gates]
         wanted = [*wanted[:-1], [*wanted[-1], *outputs]] if gates else [list(outputs)]
         for gate, plan in zip(gates or [Gate({})], cut_into_steps(wanted, shared), strict=True):
@@ -133,6 +143,9 @@ class Program:
                 )
                 self.steps.append(step)
             self._lines += [f"out[{i}] = {name(v)}.item()" for i, v in gate.results.items()]
+            self._lines += ["fault = take_fault()"] * bool(self.labels)
+            self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.excuses]
+            self._lines += ["if fault: return fault"] * bool(self.labels)
             self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.exits]
         self._lines.append(f"at = {self.offset}")
         self._lines += [f"at = put(out, at, {name(v)}, mode == {SHAPES})" for v in outputs]
@@ -200,13 +213,19 @@ class Program:
         rng: np.random.Generator,
         mode: int = NORMAL,
     ) -> float:
-        """Evaluate one position from Python. The status is NaN if the evaluation failed."""
+        """Evaluate one position from Python, and return the status."""
         if self.is_native:
             return invoke(self._native_handle(mode), position, limits, out, rng)
         try:
             return self._python(mode, position, limits, out, rng)
         except NUMERICAL_FAILURES:
-            return np.nan
+            return take_fault() or FAILED
+
+    def fault(self) -> Exception:
+        """Return the exception for the fault that this thread's last evaluation reported."""
+        label, index, length = last_fault()
+        kind, text = self.labels[label]
+        return out_of_range(text, index, length) if kind is IndexError else kind(text)
 
     def shapes(
         self, position: np.ndarray, rng: np.random.Generator
@@ -215,7 +234,9 @@ class Program:
         if all(None not in shape for shape in self.static_shapes):
             return self.static_shapes
         out = np.zeros(self.offset + sum(1 + len(shape) for shape in self.static_shapes))
-        if self.call(position, out[:0], out, rng, SHAPES) != COMPLETE:
+        if (status := self.call(position, out[:0], out, rng, SHAPES)) == OUT_OF_RANGE:
+            raise self.fault()
+        if status != COMPLETE:
             return None
         lengths = iter(out[self.offset :].astype(int).tolist())
         return [tuple(next(lengths) for _ in range(ndim)) for ndim in lengths]
@@ -224,7 +245,9 @@ class Program:
         self, position: np.ndarray, out: np.ndarray, rng: np.random.Generator
     ) -> None:
         """Evaluate step by step from Python, letting any exception through."""
-        self._build_python(lambda step: step.for_python())(UNGATED, position, out[:0], out, rng)
+        program = self._build_python(lambda step: step.for_python())
+        if program(UNGATED, position, out[:0], out, rng) != COMPLETE:
+            raise self.fault()
 
     def _add_data(self, value: Any) -> str:
         self.data.append(value if value is None else np.array(value, order="C"))
@@ -243,10 +266,11 @@ class Program:
         body = [f"mode = handle[{MODE}]", *views, *self._lines]
         source = "def program(handle, position, limits, out, rng):\n    try:\n"
         source += "".join(f"        {line.replace(WALKERS_STREAM, 'rng')}\n" for line in body)
-        source += "    except Exception:\n        return np.nan\n"
+        source += f"    except Exception:\n        return take_fault() or {FAILED}\n"
         namespace = {"np": np, "put": put, "carray": numba.carray, "as_pointer": as_pointer}
+        namespace |= {"take_fault": take_fault}
         namespace |= {f"step{i}": step.function for i, step in enumerate(self.steps)}  # type: ignore[union-attr]
-        keys = [getsource(put.py_func), *(step.key for step in self.steps)]
+        keys = [source_digest(__file__), *(step.key for step in self.steps)]
         jit = lambda function, cache: numba.cfunc(MODEL_SIGNATURE, cache=cache)(function)
         return compile_source(source, "program", namespace, keys, jit)
 
@@ -256,6 +280,7 @@ class Program:
 
     def _build_python(self, callable_of: Callable[[Any], Callable]) -> Callable[..., float]:
         namespace: dict[str, Any] = {"np": np, "put": put, "fresh": fresh_stream}
+        namespace |= {"take_fault": take_fault}
         namespace |= {f"step{i}": callable_of(step) for i, step in enumerate(self.steps)}
         namespace |= {f"data{i}": value for i, value in enumerate(self.data)}
         source = "def program(mode, position, limits, out, rng):\n"

@@ -7,6 +7,7 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import normal_lcdf
+from pytensor import sparse
 from pytensor.graph.basic import Variable
 from pytensor.tensor.type_other import NoneTypeT
 
@@ -40,9 +41,18 @@ def _rice(draw: Draw, b: Any, sigma: Any) -> Variable:
     return sigma * pt.sqrt(draw(pt.random.normal, b, 1) ** 2 + draw(pt.random.normal, 0, 1) ** 2)
 
 
+def _conditional_autoregression(draw: Draw, mu: Any, W: Any, alpha: Any, tau: Any, *_: Any) -> Any:
+    # PyMC's own draws have the square of the covariance that its density has.
+    W = sparse.dense_from_sparse(W) if isinstance(W.type, sparse.SparseTensorType) else W
+    precision = tau[..., None, None] * (W.sum(-1)[..., None] * pt.eye(W.shape[-1]))
+    root = pt.linalg.cholesky(precision - (tau * alpha)[..., None, None] * W).mT
+    return mu + pt.linalg.solve_triangular(root, draw(pt.random.normal), lower=False, b_ndim=1)
+
+
 RECIPES: dict[type, Callable[..., Variable]] = {
     pm.TruncatedNormal.rv_type: _truncated_normal,
     pm.SkewNormal.rv_type: _skew_normal,
+    pm.CAR.rv_type: _conditional_autoregression,
     pm.Rice.rv_type: _rice,
     pm.Wald.rv_type: lambda draw, mu, lam, alpha: alpha + draw(pt.random.wald, mu, lam),
     pm.Moyal.rv_type: lambda draw, mu, sigma: mu - sigma * pt.log(draw(pt.random.normal) ** 2),
@@ -58,6 +68,10 @@ def compilable(original: Variable) -> Variable:
     if (recipe := RECIPES.get(type(original.owner.op))) is None:
         return original
     _, size, *parameters = original.owner.inputs
-    size = pt.broadcast_shape(*parameters) if isinstance(size.type, NoneTypeT) else size
+    is_implicit = isinstance(size.type, NoneTypeT)
+    if original.owner.op.ndim_supp:
+        size = parameters[0].shape if is_implicit else (*size, parameters[0].shape[-1])
+    elif is_implicit:
+        size = pt.broadcast_shape(*parameters)
     draw = recipe(partial(fresh_draw, size=size), *parameters)
     return pt.specify_shape(draw.astype(original.dtype), original.type.shape)

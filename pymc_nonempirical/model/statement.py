@@ -1,7 +1,7 @@
 """Taking a boolean tensor apart into a graded measure of how far it is from true."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytensor.scalar as ps
@@ -17,6 +17,7 @@ from pytensor.xtensor.reduction import XReduce
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XElemwise
 
+from pymc_nonempirical.model.failure import Failures, nan_where
 from pymc_nonempirical.smc.target import TINY
 
 # Comparison: (whether the left side should be the smaller, whether it is strict).
@@ -73,6 +74,7 @@ class Grader:
     side: Callable[[Variable], Variable] = _unchanged
     #: Applied to the grade of each alternative of an "or", to bring them to a common unit.
     alternative: Callable[[Variable], Variable] = _unchanged
+    failures: Failures = field(default_factory=Failures)
 
     def __call__(self, statement: Variable, negated: bool = False) -> Variable:
         node = statement.owner
@@ -82,7 +84,8 @@ class Grader:
             return self._elementwise(statement, negated)
         if isinstance(op, CAReduce) and logical:
             every = isinstance(op.scalar_op, CONJUNCTIONS) != negated
-            return self.reduce(self(node.inputs[0], negated), every, op.axis)
+            grade = self.reduce(self(node.inputs[0], negated), every, op.axis)
+            return self._unless_lost(statement, grade)
         if isinstance(op, DimShuffle):
             return self(node.inputs[0], negated).dimshuffle(op.new_order)
         if isinstance(op, MakeVector):
@@ -92,10 +95,13 @@ class Grader:
         if isinstance(op, REARRANGEMENTS):
             graded = range(len(node.inputs)) if isinstance(op, Join) else [0]
             is_part = lambda i, part: i in graded and part.dtype == "bool"
-            return op(
-                *(self(x, negated) if is_part(i, x) else x for i, x in enumerate(node.inputs))
-            )
+            parts = (self(x, negated) if is_part(i, x) else x for i, x in enumerate(node.inputs))
+            return self._unless_lost(statement, op(*parts))
         return self._flat(~statement if negated else statement)
+
+    def total(self, statement: Variable) -> Variable:
+        """Grade "every element of a statement holds"."""
+        return self._unless_lost(statement, self.reduce(self(statement), every=True))
 
     def reduce(self, grade: Variable, every: bool, axis: tuple[int, ...] | None = None) -> Variable:
         """Grade "every element holds", or else "some element holds"."""
@@ -110,14 +116,16 @@ class Grader:
             small, large = map(self.side, inputs if left_smaller else inputs[::-1])
             gap = small.astype("float64") - large.astype("float64")
             holds = small < large if strict else small <= large
-            return gap if self.signed else at_least_tiny(holds, gap)
+            return self._unless_failed(inputs, gap if self.signed else at_least_tiny(holds, gap))
         if isinstance(op, ps.EQ | ps.NEQ):
             left, right = map(self.side, inputs)
             gap = abs(left.astype("float64") - right.astype("float64"))
-            if isinstance(op, ps.NEQ) != negated:
-                return self._flat(gap > 0)
             whole = all(np.dtype(side.dtype).kind in "iub" for side in inputs)
-            return gap if whole else self._flat(pt.eq(left, right))
+            if isinstance(op, ps.NEQ) != negated:
+                gap = self._flat(gap > 0)
+            elif not whole:
+                gap = self._flat(pt.eq(left, right))
+            return self._unless_failed(inputs, gap)
 
         if any(operand.dtype != "bool" for operand in inputs):
             return self._flat(~statement if negated else statement)
@@ -142,8 +150,18 @@ class Grader:
             result = join(result, grade)
         return result
 
+    def _unless_lost(self, statement: Variable, grade: Variable) -> Variable:
+        """Fail where a NaN has chosen the elements to grade, as in ``y[y > 0] < 1``."""
+        return nan_where(self.failures.hidden(statement).whole, grade)
+
     def _option(self, grade: Variable) -> Variable:
         return self.alternative(pt.switch(pt.isnan(grade), np.inf, grade))
 
     def _flat(self, holds: Variable) -> Variable:
-        return pt.switch(holds, -1.0 if self.signed else 0.0, 1.0).astype("float64")
+        grade = pt.switch(holds, -1.0 if self.signed else 0.0, 1.0).astype("float64")
+        return self._unless_failed([holds], grade)
+
+    def _unless_failed(self, operands: list[Variable], grade: Variable) -> Variable:
+        for operand in operands:
+            grade = nan_where(self.failures.hidden(operand).mask, grade)
+        return grade

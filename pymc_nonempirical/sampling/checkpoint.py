@@ -21,7 +21,6 @@ import pymc as pm
 
 from pymc_nonempirical.errors import CheckpointError
 from pymc_nonempirical.model.compiled import CompiledModel
-from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.walkers import Outcome
@@ -132,7 +131,7 @@ class Checkpoint:
         if chains is not None and header["seeds"] != [list(chain.seed) for chain in chains]:
             raise self._refusal("belongs to a run that differs in its random seed")
         # Another release, of this package or of NumPy, may draw other points from the prior.
-        probes = arrays["probes"] if header["version"] > 1 else _probes_of_format_1(self.model)
+        probes = arrays["probes"]
         probes = probes.astype(float, order="C").reshape(len(probes), self.probes.shape[1])
         then, now = arrays["behaviour"], self.behaviour
         if not np.array_equal(probes, self.probes):
@@ -145,11 +144,6 @@ class Checkpoint:
             f"The checkpoint '{self.path}' {reason}. It was left untouched. "
             "To start afresh, choose another path or delete it."
         )
-
-
-def _probes_of_format_1(model: pm.Model) -> np.ndarray:
-    """Format 1 did not store them. It drew every prior by PyMC's own code."""
-    return Prior(model, recipes=False).first_draws(PROBES)
 
 
 def _chain(arrays: dict[str, np.ndarray], index: int, seed: list[int]) -> Chain:

@@ -17,8 +17,8 @@ from pymc_nonempirical.flows import blob, surrogate
 from pymc_nonempirical.flows.cloud import Cloud
 from pymc_nonempirical.flows.flow import METHODS, Flow
 from pymc_nonempirical.model.constraint import constraints_of
+from pymc_nonempirical.model.coordinates import is_discrete
 from pymc_nonempirical.model.gradients import SmoothModel
-from pymc_nonempirical.model.graphs import is_discrete
 from pymc_nonempirical.sampling import correction, result
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher

@@ -14,7 +14,8 @@ from pytensor.graph.basic import Apply, Variable
 
 from pymc_nonempirical.model.compiled import CompiledModel, Key, width_of
 from pymc_nonempirical.model.constraint import fixed_value
-from pymc_nonempirical.model.graphs import Densities, as_plain
+from pymc_nonempirical.model.graphs import Densities
+from pymc_nonempirical.model.lowering import as_plain
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Dispatcher
 from pymc_nonempirical.smc.settings import Settings

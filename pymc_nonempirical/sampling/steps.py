@@ -17,7 +17,7 @@ from rich.table import Column
 
 from pymc_nonempirical.errors import CalibrationError
 from pymc_nonempirical.flows.markov import Kernel, MarkovChain, Point, find_start
-from pymc_nonempirical.model.graphs import is_discrete
+from pymc_nonempirical.model.coordinates import is_discrete
 from pymc_nonempirical.model.pointwise import PointDensity
 from pymc_nonempirical.smc.settings import check_count
 

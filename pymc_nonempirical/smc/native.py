@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pymc_nonempirical.native import caching  # noqa: F401
+
 VECTOR = types.float64[::1]
 INTEGERS = types.int64[::1]
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
@@ -23,7 +25,7 @@ MODEL_SIGNATURE = types.float64(INTEGERS, VECTOR, VECTOR, VECTOR, GENERATOR)
 PYTHON_MODEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
 
 # Statuses.
-COMPLETE, PRIOR_REJECTED, CONSTRAINT_REJECTED, ABORTED = 0.0, 1.0, 2.0, 3.0
+COMPLETE, PRIOR_REJECTED, CONSTRAINT_REJECTED, ABORTED, FAILED, OUT_OF_RANGE = map(float, range(6))
 
 
 def kernel(function: Callable[..., Any]) -> Any:

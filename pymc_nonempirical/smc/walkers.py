@@ -168,7 +168,7 @@ def _evaluate(
     if status == PRIOR_REJECTED or not np.isfinite(row[dimension]):
         row[dimension] = -np.inf
         return PRIOR_REJECTED
-    failed = np.isnan(status)
+    failed = status > ABORTED
     if not row[dimension + 1] < np.inf:
         row[dimension + 1], failed = -np.inf, True
     for column in range(first, last):
