@@ -18,7 +18,7 @@ def parse(argv):
     parser.add_argument("--remove", help="a species; by default the cats, or else the first")
     parser.add_argument("--years", type=float, default=10)
     orientations = ["column-affects-row", "row-affects-column"]
-    parser.add_argument("--orientation", choices=orientations, default=orientations[0])
+    parser.add_argument("--orientation", choices=orientations, help="needed for most matrices")
     parser.add_argument("--magnitudes", choices=["uncertain", "bounds"])
     parser.add_argument("--self-limitation", action="store_true", help="add it where missing")
     parser.add_argument("--quick", action="store_true", help="1,000 members, not 10,000")

@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+import zipfile
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,17 +63,33 @@ Grid = list[list[Cell]]
 
 
 def grid_of(rows: Iterable[Iterable[Any]], doubtful_marks: str = ",") -> Grid:
-    """Return the rows that hold anything but a comment."""
+    """Return the rows that hold anything."""
     grid, count = [], 0
     for i, row in enumerate(rows, 1):
         cells = [Cell(_text(value), i, j, doubtful_marks) for j, value in enumerate(row, 1)]
         if (count := count + len(cells)) > MOST_CELLS:
             raise ValueError(f"The table has over {MOST_CELLS:,} cells. Copy out the part to read.")
-        if any(cell.text for cell in cells) and not re.match(
-            r"#(?!\d|N/A)|```|sep=.?$", cells[0].text
-        ):
+        if any(cell.text for cell in cells) and not re.match(r"```|sep=.?$", cells[0].text):
             grid.append(cells)
     return grid
+
+
+def is_comment(row: list[Cell]) -> bool:
+    """Say whether a row starts with "# ", or is one cell that starts with "#" and no digit."""
+    return bool(re.match(r"#+ " if len(filled(row)) > 1 else r"#(?!\d)", row[0].text))
+
+
+def without_comments(grid: Grid) -> Grid:
+    """Drop the comments, and refuse a row that could be either a comment or a species."""
+    rows = [row for row in grid if not is_comment(row)]
+    names = {cell.text for row in rows for cell in row[1:]}
+    for first, *_ in rows:
+        if re.match(r"#+[^#\d]", first.text) and first.text not in names:
+            raise ValueError(
+                f"The '#' of {first.text!r} at {first} could start a name or a comment. "
+                "Write a name without it, or put a space after it for a comment."
+            )
+    return rows
 
 
 def grid_of_frame(frame: pd.DataFrame) -> Grid:
@@ -139,6 +157,9 @@ def read_grid(path: Path, sheet: str | int | None, encoding: str) -> Grid:
         lines_split = {s: sum(len(row) > 1 for row in rows) for s, rows in tables.items()}
         enough = max(*lines_split.values(), sum(map(bool, tables[","])) / 2) * 0.7
         separator = next((s for s, count in lines_split.items() if count >= enough), " ")
+        if separator == " ":
+            # The space that marks a comment separates nothing.
+            text = re.sub(r"(?m)^(#+) +", "\\1\u00a0", text)
         return grid_of(split(separator), ",." if separator == ";" else ",")
     except csv.Error as error:
         raise ValueError(f"It is not a table ({error}). Look for an unclosed quote.") from None
@@ -146,31 +167,59 @@ def read_grid(path: Path, sheet: str | int | None, encoding: str) -> Grid:
 
 def _read_workbook(path: Path, sheet: str | int | None) -> Grid:
     _check_size(path)
-    openpyxl = import_extra("openpyxl", "excel")
-    with path.open("rb") as file:
-        try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except Exception as error:
-            raise ValueError(f"It is not an Excel workbook ({error}). Save it again.") from None
-        names = book.sheetnames
-        chosen = [
-            page
-            for place, page in enumerate(book.worksheets)
-            if sheet in (page.title, place) or (sheet is None and page.sheet_state == "visible")
-        ]
-        if not chosen:
-            raise ValueError(f"It has no sheet {sheet!r}. Its sheets are {names}.")
-        grids = {}
-        for page in chosen:
-            # Some programs record a sheet's extent wrongly.
-            page.reset_dimensions()
-            grids[page.title] = grid_of(page.iter_rows(values_only=True))
+    grids = {}
+    with _workbook(path, data_only=False) as book:
+        for place, page in enumerate(book.worksheets):
+            if sheet in (page.title, place) or (sheet is None and page.sheet_state == "visible"):
+                grids[page.title] = grid_of(map(_as_typed, row) for row in _rows(page))
+        if not grids:
+            raise ValueError(f"It has no sheet {sheet!r}. Its sheets are {book.sheetnames}.")
     tables = {name: g for name, g in grids.items() if sum(len(filled(r)) > 1 for r in g) > 1}
     if len(tables) > 1:
         raise ValueError(f"It has tables on the sheets {list(tables)}. Choose one with `sheet=`.")
-    grid = next(iter((tables or grids).values()))
+    title, grid = next(iter((tables or grids).items()))
+    if formulas := {(c.row, c.column) for row in grid for c in row if c.text == "="}:
+        grid = _calculated(path, title, formulas)
     width = max(map(len, grid), default=0)
     return [[cell_at(row, place) for place in range(width)] for row in grid]
+
+
+def _calculated(path: Path, title: str, formulas: set[tuple[int, int]]) -> Grid:
+    """Return a sheet with the stored value of each formula."""
+    with zipfile.ZipFile(path) as archive, archive.open("xl/workbook.xml") as part:
+        # A writer that cannot calculate stores nothing or 0, and asks Excel to do it on opening.
+        pending = re.search(rb'fullCalcOnLoad="(1|true)"', part.read(MOST_BYTES))
+    with _workbook(path, data_only=True) as book:
+        rows = list(_rows(book[title]))
+    for i, j in sorted(formulas):
+        cell = rows[i - 1][j - 1]
+        is_empty_text = cell.data_type == "str"
+        if (cell.value is None and not is_empty_text) or (pending and cell.value == 0):
+            raise ValueError(
+                f"The formula in cell {cell.coordinate} (row {i}, column {j}) has no stored value. "
+                "Recalculate and save the workbook in a spreadsheet program, or type the value."
+            )
+    return grid_of([cell.value for cell in row] for row in rows)
+
+
+def _workbook(path: Path, *, data_only: bool) -> Any:
+    openpyxl = import_extra("openpyxl", "excel")
+    file = io.BytesIO(path.read_bytes())
+    try:
+        return closing(openpyxl.load_workbook(file, read_only=True, data_only=data_only))
+    except Exception as error:
+        raise ValueError(f"It is not an Excel workbook ({error}). Save it again.") from None
+
+
+def _as_typed(cell: Any) -> Any:
+    """Return a cell's value, or "=" for a formula of any kind."""
+    return "=" if cell.data_type == "f" else cell.value
+
+
+def _rows(page: Any) -> Iterable:
+    # Some programs record a sheet's extent wrongly.
+    page.reset_dimensions()
+    return page.iter_rows()
 
 
 def _check_size(path: Path) -> None:

@@ -2,12 +2,21 @@
 
 import re
 from collections.abc import Container
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.ecosystem.cells import Cell, Grid, cell_at, filled, without_notes
+from pymc_nonempirical.ecosystem.cells import (
+    Cell,
+    Grid,
+    cell_at,
+    filled,
+    without_comments,
+    without_notes,
+)
 from pymc_nonempirical.ecosystem.names import key, refuse_duplicates, tidy
+
+Orientation = Literal["column-affects-row", "row-affects-column"]
 
 UNKNOWN = float("nan")
 SIGNS = (
@@ -23,8 +32,14 @@ HEADINGS = {
     "probability": ("probability",),
     "group": ("group",),
     "bound": ("bound",),
+    "pair": ("pair",),
 }
+# The corner that pandas saves for `Network.signs`, and for its transpose.
+_AXES: dict[str, Orientation] = {"affected": "column-affects-row", "source": "row-affects-column"}
+_QPRESS_TYPES = {"N": "-1", "P": "1", "U": "+/-", "Z": "none"}
 _ARROW = re.compile(r"(.+?)\s*(?:(<>|<|\*)(-+)(<>|>|\*)?|(-+)(<>|>|\*))\s*([^-<>*\s][^<>*]*)")
+# A "#" that starts a line or stands alone, unless a name's number follows it.
+_COMMENT = re.compile(r"^#(?!\d.*(-[<>*]|[<>*]-)).*|\s#+(?! \d+\s*($|[-<*#]))(\s.*|$)")
 _ENDS = {"<": 1.0, ">": 1.0, "*": -1.0, "<>": UNKNOWN}
 
 
@@ -46,10 +61,13 @@ class Written(NamedTuple):
     species: list[str]
     links: list[Link]
     is_matrix: bool = False
+    #: The orientation that a matrix's corner cell states.
+    orientation: Orientation | None = None
 
 
 def parse_grid(grid: Grid) -> Written:
     """Read a matrix, as if columns affect rows, or an edge list."""
+    grid = without_comments([_uncommented_header(row) for row in grid])
     table = [row for row in grid if len(filled(row)) > 1]
     if not table:
         raise ValueError(
@@ -66,9 +84,18 @@ def parse_grid(grid: Grid) -> Written:
     return _matrix(*_labelled(grid, table))
 
 
+def _uncommented_header(row: list[Cell]) -> list[Cell]:
+    """NumPy writes a header as a comment, and it says which end of a link comes first."""
+    bare = [row[0]._replace(text=row[0].text.lstrip("# ")), *row[1:]]
+    is_header = row[0].text.startswith("#") and all(
+        any(key(cell.text) in words for words in HEADINGS.values()) for cell in filled(bare)
+    )
+    return bare if is_header and _columns_of_edges([cell.text for cell in bare]) else row
+
+
 def parse_arrows(text: str) -> Written | None:
     """Read QPress text; return None if most lines are no arrows."""
-    numbered = enumerate((tidy(line.partition("#")[0]) for line in text.splitlines()), 1)
+    numbered = enumerate((_COMMENT.sub("", tidy(line)) for line in text.splitlines()), 1)
     lines = {number: line for number, line in numbered if line}
     matches = {number: _ARROW.fullmatch(line[:500]) for number, line in lines.items()}
     if 2 * sum(map(bool, matches.values())) <= len(lines):
@@ -77,22 +104,41 @@ def parse_arrows(text: str) -> Written | None:
     first = next(iter(lines))
     if not matches[first] and _columns_of_edges(re.split(r'[,;" ]', lines[first])):
         return None
-    links, named = [], []
+    links: list[Link] = []
+    named: list[str] = []
     for number, match in matches.items():
-        if not match:
+        if not match or re.search(r"-[<>*]|[<>*]-|[<>*]$", match[1]):
             raise ValueError(
-                f"Line {number}, {lines[number]!r}, is not a link such as 'prey *-> predator'. "
-                "Correct it, or start it with #."
+                f"Line {number}, {lines[number]!r}, is not one link such as 'prey *-> predator'. "
+                "Correct it, or start it with '# '."
             )
         left, tail, *shaft, right = match.groups()
         dashes, head = shaft[:2] if tail else shaft[2:]
-        doubt = (None, f"{left} and {right}") if len(dashes) > 1 else (1.0, "")
+        group = f"{left} and {right}"
+        # Each line comes and goes by itself, though another may join the same two species.
+        if len(dashes) > 1 and any(link.group == group for link in links):
+            group += f", line {number}"
+        doubt = (None, group) if len(dashes) > 1 else (1.0, "")
         named += [left, right]
         # Both ends of a loop are one link.
         for source, affected, end in dict.fromkeys([(left, right, head), (right, left, tail)]):
             if end:
                 links.append(Link(source, affected, _ENDS[end], f"line {number}", *doubt))
+    _check_hashes(links)
     return Written(_distinct(named), links)
+
+
+def _check_hashes(links: list[Link]) -> None:
+    """Allow "#" in a name only before a number, and where the name means nothing without it."""
+    known = {key(name) for link in links for name in link[:2]}
+    for link in links:
+        for name in link[:2]:
+            stem, mark, rest = name.partition("#")
+            if mark and (not rest.strip()[:1].isdigit() or key(stem) in known):
+                raise ValueError(
+                    f"The '#' of {name!r} at {link.where} could be part of a name or start a "
+                    "comment. Write a name without it, or a comment as ' # words'."
+                )
 
 
 def _columns_of_edges(header: list[str]) -> dict[str, int]:
@@ -135,7 +181,12 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
         raise ValueError("The edge list has no column of signs. Head that column 'sign'.")
     links: list[Link] = []
     named: list[str] = []
-    for row in without_notes(rows, is_sign):
+    ends_of = lambda row: [cell_at(row, columns[end]).text for end in ("source", "affected")]
+    listed = without_notes(rows, is_sign)
+    species = {key(name) for row in listed for name in ends_of(row)} - {""}
+    # What starts with a species is a link, however far below the others.
+    strays = [row for row in rows[len(listed) :] if species & set(map(key, ends_of(row)))]
+    for row in listed + strays:
         cells = {role: cell_at(row, columns.get(role, len(row))) for role in HEADINGS}
         for role in ("source", "affected", "sign"):
             if not cells[role].text:
@@ -144,20 +195,46 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
         for role in ("probability", "group", "bound"):
             if cells[role].text == "NA":
                 cells[role] = cells[role]._replace(text="")
-        chance = cells["probability"]
-        if chance.text and not (chance.is_number and 0 < chance.number() <= 1):
-            raise ValueError(f"{chance.text!r} at {chance} must be above 0 and at most 1.")
-        ends, where = (cells["source"].text, cells["affected"].text), str(cells["sign"])
-        named += ends
-        doubt = chance.number() if chance.text else 1.0, cells["group"].text
-        if value := _bounded(_value(cells["sign"], where), cells["bound"]):
-            links.append(Link(*ends, value, where, *doubt))
+        if {"group", "pair"} <= columns.keys():
+            sign = cells["sign"]
+            cells["sign"] = sign._replace(text=_QPRESS_TYPES.get(sign.text, sign.text))
+        source, affected = ends_of(row)
+        named += [source, affected]
+        doubt = _doubt(cells, columns)
+        if value := _bounded(cells["sign"], cells["bound"]):
+            links.append(Link(source, affected, value, str(cells["sign"]), *doubt))
     return Written(_distinct(named), links)
 
 
-def _bounded(value: float, bound: Cell) -> float:
+def _doubt(cells: dict[str, Cell], columns: Container[str]) -> tuple[float | None, str]:
+    """Return a link's probability, and the name of the links that come and go with it."""
+    chance, group, pair = cells["probability"], cells["group"], cells["pair"]
+    if chance.text and not (chance.is_number and 0 < chance.number() <= 1):
+        raise ValueError(f"{chance.text!r} at {chance} must be above 0 and at most 1.")
+    probability = chance.number() if chance.text else None
+    is_grouped = bool(group.number() if group.is_number else group.text)
+    # In QPress's table, a Group above 0 is uncertain and a Pair comes and goes together.
+    if "pair" in columns and group.is_number:
+        name = f"pair {pair.text}" if pair.text else ""
+        return (probability, name) if is_grouped or probability else (1.0, "")
+    if is_grouped and "probability" not in columns:
+        raise ValueError(
+            f"The group {group.text!r} at {group} marks links that may be absent, but gives no "
+            "probability. Add a column 'probability' or QPress's column 'Pair', or rename the "
+            "column if it means something else."
+        )
+    return probability or 1.0, group.text
+
+
+def _bounded(sign: Cell, bound: Cell) -> float:
     """Read a sign and a bound as `Network.links` has them, where a sign of 0 is unknown."""
-    if not bound.text:
+    value = _value(sign, str(sign))
+    if not bound.text and sign.is_number and not value:
+        raise ValueError(
+            f"The sign 0 at {sign} could mean no link, or a link of unknown sign as it does in "
+            "`Network.links`. Remove the row, or write +/-."
+        )
+    if not bound.text or sign.symbols == "none":
         return value
     if not (bound.is_number and 0 < bound.number() < float("inf")):
         raise ValueError(f"The bound {bound.text!r} at {bound} must be a positive number.")
@@ -169,15 +246,15 @@ def _bounded(value: float, bound: Cell) -> float:
     return value * bound.number() or UNKNOWN
 
 
-def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, list[Cell]]]]:
-    """Find the names of the columns by their places, and the rows with their names."""
+def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, list[Cell]]], str]:
+    """Find the names of the columns by their places, the rows with their names, and the corner."""
     headers = [_names_in(row, numbered=row[0].row <= table[0][0].row) for row in grid[:50]]
     down = [{key(cell_at(row, j).text) for row in grid} for j in range(max(map(len, grid)))]
     # The header and the column of names share more than the cell at which they cross.
     overlap = lambda i, j: len(headers[i] & down[j]) - (key(cell_at(grid[i], j).text) in headers[i])
     top, label = max(np.ndindex(len(headers), len(down)), key=lambda place: overlap(*place))
     if overlap(top, label) < 1:
-        return _partly_labelled(grid, table, min(filled(row)[0].column for row in table) - 1)
+        return *_partly_labelled(grid, table, min(filled(row)[0].column for row in table) - 1), ""
 
     header = grid[top]
     rows = without_notes(grid[top + 1 :], is_sign)
@@ -194,7 +271,8 @@ def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, 
         if key(columns.get(j, "")) not in keys and (is_remark or is_count):
             ignored.add(j)
     kept = {j: name for j, name in columns.items() if j not in ignored}
-    return kept, list(zip(names, _cleared(rows, ignored), strict=True))
+    corner = "" if shift else cell_at(header, label).text
+    return kept, list(zip(names, _cleared(rows, ignored), strict=True)), corner
 
 
 def _cleared(rows: Grid, places: Container[int]) -> Grid:
@@ -236,7 +314,18 @@ def _partly_labelled(
     return dict(enumerate(names, first)), list(zip(down or names, cleared, strict=True))
 
 
-def _matrix(columns: dict[int, str], body: list[tuple[str, list[Cell]]]) -> Written:
+def _stated_by(corner: str) -> Orientation | None:
+    r"""Read a corner such as "to \ from", or the name that `Network.signs` gives its rows."""
+    rows, _, columns = map(key, corner.partition("\\"))
+    sources, affected = HEADINGS["source"], HEADINGS["affected"]
+    if rows in affected and columns in sources:
+        return "column-affects-row"
+    if rows in sources and columns in affected:
+        return "row-affects-column"
+    return _AXES.get(key(corner))
+
+
+def _matrix(columns: dict[int, str], body: list[tuple[str, list[Cell]]], corner: str) -> Written:
     _check_names(columns, body)
     cells = [cell for _, row in body for cell in filled(row)]
     symbols = {cell.symbols for cell in cells}
@@ -245,6 +334,13 @@ def _matrix(columns: dict[int, str], body: list[tuple[str, list[Cell]]]) -> Writ
         raise ValueError(f"The dash at {dash} could mean a negative effect or none. Write -1 or 0.")
     links = []
     for name, row in body:
+        # Files that were saved from `Network.signs` with NaN for an unknown sign.
+        blanks = [cell for cell in row if not cell.text and cell.column - 1 in columns]
+        if blanks and key(corner) in _AXES and symbols & {"0", "0.0"}:
+            raise ValueError(
+                f"The matrix has zeros, so the blank at {blanks[0]} could mean no link or one of "
+                "unknown sign. Write 0 or +/-."
+            )
         if len(row) <= max(columns) and "0" in symbols:
             raise ValueError(
                 f"The matrix is not square: row {row[0].row} ({name!r}) ends before the column "
@@ -259,7 +355,9 @@ def _matrix(columns: dict[int, str], body: list[tuple[str, list[Cell]]]) -> Writ
             where = f"{cell} (row {name!r}, column {columns[cell.column - 1]!r})"
             if value := _value(cell, where):
                 links.append(Link(columns[cell.column - 1], name, value, where))
-    return Written([name for name, _ in body], links, is_matrix=True)
+    return Written(
+        [name for name, _ in body], links, is_matrix=True, orientation=_stated_by(corner)
+    )
 
 
 def _check_names(columns: dict[int, str], body: list[tuple[str, list[Cell]]]) -> None:

@@ -10,13 +10,20 @@ import numpy as np
 import pandas as pd
 
 from pymc_nonempirical.ecosystem import cells, names
-from pymc_nonempirical.ecosystem.layouts import Link, Written, is_sign, parse_arrows, parse_grid
+from pymc_nonempirical.ecosystem.layouts import (
+    Link,
+    Orientation,
+    Written,
+    is_sign,
+    parse_arrows,
+    parse_grid,
+)
+from pymc_nonempirical.ecosystem.orientation import oriented
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Orientation = Literal["column-affects-row", "row-affects-column"]
 Magnitudes = Literal["uncertain", "bounds"] | None
 
 MOST_SPECIES = 300
@@ -36,7 +43,7 @@ class Network:
     species : list of str, optional
         Names for a matrix that has none.
     orientation : {"column-affects-row", "row-affects-column"}
-        How to read a matrix. Nothing can detect the wrong choice: print the network to check.
+        How to read a matrix. With None, the matrix must show it, as in `read_network`.
     magnitudes : {"uncertain", "bounds"}, optional
         What entries other than 1 and -1 mean: that the link may be absent, or the upper bound
         of its strength. Required if there are any.
@@ -61,12 +68,11 @@ class Network:
         data: Any,
         species: Sequence[str] | None = None,
         *,
-        orientation: Orientation = "column-affects-row",
+        orientation: Orientation | None = "column-affects-row",
         magnitudes: Magnitudes = None,
         probability: float = 0.5,
         self_limitation: bool = False,
     ) -> None:
-        _check_options(orientation, magnitudes)
         _check_probability(probability)
         written = _parse(data)
         if not 0 < len(written.species) <= MOST_SPECIES:
@@ -74,7 +80,7 @@ class Network:
                 f"A network takes 1 to {MOST_SPECIES} species, not {len(written.species):,}."
             )
         self.species = tuple(_renamed(written, species))
-        links = _interpreted(written, orientation, magnitudes)
+        links = _interpreted(oriented(written, orientation), magnitudes)
         place = {names.key(name): place for place, name in enumerate(written.species)}
         by_entry: dict[tuple[int, int], Link] = {}
         for link in links:
@@ -119,9 +125,11 @@ class Network:
 
     @property
     def signs(self) -> pd.DataFrame:
-        """The effect of each column on each row; NaN where a link's sign is unknown."""
+        """The effect of each column on each row; "+/-" where a link's sign is unknown."""
+        signs, unknown = self.matrix(self.sign), self.matrix(self.sign == 0) > 0
         return pd.DataFrame(
-            self.matrix(np.where(self.sign, self.sign, np.nan)),
+            # NaN would be saved as a blank, which is no link.
+            np.where(unknown, "+/-", signs.astype(object)) if unknown.any() else signs,
             pd.Index(self.species, name="affected"),
             pd.Index(self.species, name="source"),
         )
@@ -178,16 +186,20 @@ class Network:
             "of unknown sign": (self.sign == 0).sum(),
         }
         lines = ["Network: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n)]
-        between = self.links[~loops]
+        limiting = loops & (self.sign < 0) & (self.group < 0)
+        between = self.links[~limiting]
         shown = between.iloc[:: -(-len(between) // most) or 1] if most else between
         for link in shown.itertuples():
             doubt = f" (with probability {link.probability:g})" if link.group else ""
             lines.append(f"  {link.source} {VERBS[link.sign]} {link.affected}{doubt}")
         if len(shown) < len(between):
             lines.append(f"  and {len(between) - len(shown)} more: see `describe()`")
-        limited = set(self.source[loops & (self.sign < 0)])
-        others = ", ".join(name for i, name in enumerate(self.species) if i not in limited)
-        lines.append(f"Not self-limited: {others}" if others else "Every species limits itself.")
+        limited = set(self.source[loops & (self.sign <= 0)])
+        if others := ", ".join(name for i, name in enumerate(self.species) if i not in limited):
+            lines.append(f"Not self-limited: {others}")
+        else:
+            certain = limiting.sum() == len(self.species)
+            lines.append(f"Every species {'limits' if certain else 'may limit'} itself.")
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -209,6 +221,7 @@ class Network:
 def read_network(
     path: str | os.PathLike,
     *,
+    orientation: Orientation | None = None,
     sheet: str | int | None = None,
     encoding: str = "utf-8-sig",
     **options: Any,
@@ -218,19 +231,22 @@ def read_network(
     Parameters
     ----------
     path : path
+    orientation : {"column-affects-row", "row-affects-column"}, optional
+        Required for a matrix, unless it is symmetric or its corner cell names the rows and then
+        the columns, as ``to \\ from`` or ``from \\ to``. A saved `Network.signs` needs none.
     sheet : str or int, optional
         Needed only if several sheets hold tables.
     encoding : str
         Of a text file.
     **options
-        ``orientation``, ``magnitudes``, ``probability``, ``self_limitation`` or ``species``, as
-        in `Network`.
+        ``magnitudes``, ``probability``, ``self_limitation`` or ``species``, as in `Network`.
     """
     path = Path(path)
     try:
         is_text = path.suffix.lower() not in cells.WORKBOOKS
         arrows = parse_arrows(cells.read_text(path, encoding)) if is_text else None
-        return Network(arrows or parse_grid(cells.read_grid(path, sheet, encoding)), **options)
+        written = arrows or parse_grid(cells.read_grid(path, sheet, encoding))
+        return Network(written, orientation=orientation, **options)
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
 
@@ -251,7 +267,22 @@ def _parse(data: Any) -> Written:
             raise ValueError(f"The matrix is not square: it has shape {frame.shape}.")
         else:
             frame.index = frame.columns = [f"species {i + 1}" for i in range(len(frame))]
-    return parse_grid(cells.grid_of_frame(frame))
+    written = parse_grid(cells.grid_of_frame(frame))
+    if written.is_matrix:
+        _check_no_unknown_as_nan(frame)
+    return written
+
+
+def _check_no_unknown_as_nan(frame: pd.DataFrame) -> None:
+    """pandas reads a blank as NaN, but where 0 stands for no link, NaN means something else."""
+    numbers = frame.select_dtypes("number").dropna(how="all").dropna(how="all", axis=1)
+    if (numbers == 0).any(axis=None):
+        for i, j in np.argwhere(numbers.isna()):
+            raise ValueError(
+                f"The matrix has zeros, so the NaN in row {numbers.index[i]!r}, column "
+                f"{numbers.columns[j]!r} could mean no link or one of unknown sign. "
+                'Write 0 or "+/-", as with `fillna`.'
+            )
 
 
 def _renamed(written: Written, species: Sequence[str] | None) -> list[str]:
@@ -268,29 +299,19 @@ def _renamed(written: Written, species: Sequence[str] | None) -> list[str]:
     return chosen
 
 
-def _interpreted(written: Written, orientation: Orientation, magnitudes: Magnitudes) -> list[Link]:
-    links = written.links
-    if orientation == "row-affects-column":
-        if not written.is_matrix:
-            raise ValueError("`orientation` is for matrices. This network states its directions.")
-        links = [link._replace(source=link.affected, affected=link.source) for link in links]
+def _interpreted(links: list[Link], magnitudes: Magnitudes) -> list[Link]:
+    if magnitudes not in (None, "uncertain", "bounds"):
+        raise ValueError(f'`magnitudes` is "uncertain" or "bounds", not {magnitudes!r}.')
     is_odd = lambda link: abs(link.value) < 1 or abs(link.value) > 1
     if magnitudes is None and (odd := next(filter(is_odd, links), None)):
         raise ValueError(
             f'{odd.value:g} at {odd.where} is not 1 or -1. Pass magnitudes="uncertain" if such a '
             'link may be absent, or magnitudes="bounds" if that is the most its strength can be.'
         )
-    doubted = lambda link: link._replace(value=np.sign(link.value), probability=None)
+    # A probability that the link already has is kept.
+    chance = lambda link: None if link.probability == 1 else link.probability
+    doubted = lambda link: link._replace(value=np.sign(link.value), probability=chance(link))
     return [doubted(k) if magnitudes == "uncertain" and is_odd(k) else k for k in links]
-
-
-def _check_options(orientation: str, magnitudes: str | None) -> None:
-    if orientation not in ("column-affects-row", "row-affects-column"):
-        raise ValueError(
-            f'`orientation` is "column-affects-row" or "row-affects-column", not {orientation!r}.'
-        )
-    if magnitudes not in (None, "uncertain", "bounds"):
-        raise ValueError(f'`magnitudes` is "uncertain" or "bounds", not {magnitudes!r}.')
 
 
 def _check_probability(probability: float) -> None:

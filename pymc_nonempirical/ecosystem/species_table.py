@@ -14,6 +14,7 @@ from pymc_nonempirical.ecosystem.cells import (
     filled,
     is_note,
     read_grid,
+    without_comments,
     without_notes,
 )
 from pymc_nonempirical.ecosystem.names import key, refuse_duplicates
@@ -31,7 +32,7 @@ def read_species_table(
     """
     path = Path(path)
     try:
-        return _table(read_grid(path, sheet, encoding))
+        return _table(without_comments(read_grid(path, sheet, encoding)))
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
 

@@ -37,7 +37,8 @@ LOOPED = 100
 
 @cache
 def published(name):
-    return eco.read_network(SHARED / "data" / "networks" / f"{name}.csv")
+    path = SHARED / "data" / "networks" / f"{name}.csv"
+    return eco.read_network(path, orientation="column-affects-row")
 
 
 def timed_sample(model, members, chains=4, **settings):

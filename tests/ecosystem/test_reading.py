@@ -1,3 +1,6 @@
+import re
+import zipfile
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 
 from pymc_nonempirical import ecosystem as eco
 
+COLUMNS, ROWS = {"orientation": "column-affects-row"}, {"orientation": "row-affects-column"}
 CLEAN = ",Red fox,rabbit,grass\nRed fox,-1,1,0\nrabbit,-1,-1,1\ngrass,0,-1,-1\n"
 SIGNS = [[-1, 1, 0], [-1, -1, 1], [0, -1, -1]]
 SPECIES = ("Red fox", "rabbit", "grass")
@@ -17,6 +21,7 @@ SAME = {
     "clean": CLEAN,
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "semicolons and decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace("1", "1,0"),
+    "comments": "# Our web, in 2024\n#draft\n" + CLEAN + "# seal,1,1,1\n",
     "tabs": CLEAN.replace(",", "\t"),
     "padding": CLEAN.replace(",", " ,  "),
     "blanks": CLEAN.replace("0", ""),
@@ -31,6 +36,7 @@ SAME = {
     "no header": CLEAN.partition("\n")[2],
     "edge list": "Our links\nFrom,To,Sign\n" + EDGE_LINES,
     "full-width letters": "from,to,sign\n" + EDGE_LINES.replace("grass,grass", "grass,\uff47rass"),
+    "NumPy's header": "# to,from,sign\n" + "".join(f"{b},{a},{s}\n" for a, b, s in EDGES),
     "bare edge list": EDGE_LINES,
     "QPress": "Red fox -* Red fox\nrabbit *-> Red fox # prey\nrabbit -* rabbit\n\n"
     "rabbit <-* grass\ngrass *-* grass",
@@ -48,6 +54,15 @@ REFUSED = [
     ("from,to,sign\na,b,1\nA,B,-1\n", "given twice"),
     ("from,to\na,b\n", "no column of signs"),
     ("a *-> b\nb *-> c\nc d\n", "Line 3"),
+    ("a *-> b *-> c\n", "Line 1"),
+    ("a *-> b #prey\n", "'#' of 'b #prey' at line 1"),
+    ("a *-> b\nc *-> b #2\n", "'#' of 'b #2' at line 2"),
+    ("from,to,sign\na,b,1\n#b,a,-1\n", "'#' of '#b' at row 3"),
+    ("from,to,sign\na,b,1\nb,a,0\n", "sign 0 at row 3"),
+    ("from,to,sign\na,b,1\n\nb,a,\n", "sign is missing at row 4"),
+    ("From,To,Group,Type\na,b,0,1\nb,a,1,-1\n", "group '1' at row 3.*'Pair'"),
+    ("affected,a,b\na,-1.0,0.0\nb,,-1.0\n", "blank at row 3, column 2"),
+    ("from \\ to" + CLEAN, 'corner.*says "row-affects-column"'),
     ("", "no table"),
 ]
 
@@ -64,7 +79,7 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_reads_like_the_clean_one(form, saved):
-    network = eco.read_network(saved(SAME[form]))
+    network = eco.read_network(saved(SAME[form]), **COLUMNS)
     assert network.species == SPECIES
     assert network.signs.to_numpy().tolist() == SIGNS
 
@@ -72,14 +87,111 @@ def test_every_form_reads_like_the_clean_one(form, saved):
 @pytest.mark.parametrize(("text", "message"), REFUSED)
 def test_a_faulty_file_is_refused_by_name(text, message, saved):
     with pytest.raises(ValueError, match=f"web.csv: .*{message}"):
-        eco.read_network(saved(text))
+        eco.read_network(saved(text), **COLUMNS)
+
+
+def test_a_matrix_file_needs_an_orientation(saved):
+    with pytest.raises(ValueError, match="which way") as caught:
+        eco.read_network(saved(CLEAN))
+    assert str(caught.value).splitlines()[1:] == [
+        '  orientation="column-affects-row" if rabbit benefits Red fox and grass benefits rabbit',
+        '  orientation="row-affects-column" if Red fox benefits rabbit and rabbit benefits grass',
+    ]
+    assert np.array_equal(eco.read_network(saved(CLEAN), **ROWS).signs.T, SIGNS)
+
+
+@pytest.mark.parametrize(
+    ("text", "signs"),
+    [
+        ("to \\ from" + CLEAN, SIGNS),
+        ("Source\\Target" + CLEAN, np.transpose(SIGNS)),
+        (eco.Network(SIGNS, SPECIES).signs.to_csv(), SIGNS),
+        (eco.Network(SIGNS, SPECIES).signs.T.to_csv(), SIGNS),
+        (",a,b\na,-1,1\nb,1,0\n", [[-1, 1], [1, 0]]),
+    ],
+    ids=["to, from", "source, target", "signs", "signs transposed", "symmetric"],
+)
+def test_a_matrix_that_shows_its_orientation(text, signs, saved):
+    assert np.array_equal(eco.read_network(saved(text)).signs, signs)
+
+
+def test_an_unknown_sign_survives_the_table_of_signs(saved, tmp_path):
+    network = eco.Network("a -* a\nb -* b\na -<> b\nb -> a\nc -<> c")
+    network.signs.to_excel(book := tmp_path / "web.xlsx")
+    files = [saved(network.signs.to_csv()), book]
+    for copy in [
+        eco.Network(network.signs),
+        eco.Network(network.signs.to_numpy(), network.species),
+        *map(eco.read_network, files),
+    ]:
+        assert copy.links.equals(network.links)
+    with pytest.raises(ValueError, match="NaN in row 'species 2', column 'species 1'"):
+        eco.Network([[-1, 0], [np.nan, -1]])
+
+
+@pytest.mark.parametrize(
+    ("text", "species"),
+    [
+        ("seal <-* Fish #1\ngull <-* Fish #2 # in winter", ("seal", "Fish #1", "gull", "Fish #2")),
+        ("# a -> b\n#1 fish *-> seal\nFish#2 *-> seal", ("#1 fish", "seal", "Fish#2")),
+        ("from,to,sign\n#1,seal,1\nFish #2,seal,1\n", ("#1", "seal", "Fish #2")),
+        (",#a,b\n#a,-1,1\nb,-1,-1\n", ("#a", "b")),
+    ],
+)
+def test_a_hash_in_a_name(text, species, saved):
+    network = eco.read_network(saved(text), **COLUMNS)
+    assert (network.species, len(network.links)) == (species, 2 if "from" in text else 4)
+
+
+@pytest.mark.parametrize("stored", ["", "0", "-1"])
+def test_a_formula_needs_its_stored_value(stored, tmp_path):
+    book, blank, path = openpyxl.Workbook(), tmp_path / "blank.xlsx", tmp_path / "web.xlsx"
+    for row in [["", "fox", "hare"], ["fox", -1, 1], ["hare", "=-C2", -1]]:
+        book.active.append(row)
+    book.save(blank)
+    # openpyxl cannot store a formula's value. XlsxWriter stores 0 for every one.
+    with zipfile.ZipFile(blank) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            part = source.read(name).decode()
+            target.writestr(name, re.sub(r"</f><v ?(/>|></v>)", f"</f><v>{stored}</v>", part))
+    if stored == "-1":
+        assert np.array_equal(eco.read_network(path, **COLUMNS).signs, [[-1, 1], [-1, -1]])
+    else:
+        with pytest.raises(ValueError, match=r"cell B3 .* no stored value"):
+            eco.read_network(path, **COLUMNS)
+
+
+def test_the_table_of_qpress_reads_like_its_text(saved):
+    table = (
+        '"","From","To","Group","Type","Pair"\n"1","a","b",1,"P",1\n"2","b","a",1,"N",1\n'
+        '"3","b","c",0,"U",2\n"4","c","a",1,"P",3\n"5","a","c",2,"N",4\n'
+    )
+    ours, text = eco.read_network(saved(table)), eco.Network("a *--> b\nb -<> c\nc --> a\na ---* c")
+    assert ours.links["probability"].tolist() == [0.5, 0.5, 0.5, 0.5, 1]
+    assert ours.links.drop(columns="group").equals(text.links.drop(columns="group"))
+    assert ours.group.tolist() == text.group.tolist() == [0, 1, 0, 2, -1]
+
+
+def test_a_description_leaves_out_no_link_to_itself():
+    words = eco.Network("a -> a\nb --* b\na *-> b").describe()
+    assert "a benefits a" in words
+    assert "b harms b (with probability 0.5)" in words
+    assert "may limit itself" in eco.Network("a -* a\nb --* b").describe()
+
+
+def test_files_of_other_programs(shared):
+    folder = shared / "data" / "networks" / "other-tools"
+    with pytest.raises(ValueError, match='row-affects-column" if Nitrogen benefits Bacteria'):
+        eco.read_network(folder / "BearIsland.csv", magnitudes="bounds")
+    signs = eco.read_network(folder / "qpress_edges.csv").sign
+    assert ((signs < 0).sum(), (signs > 0).sum()) == (83, 62)
 
 
 def test_another_encoding_is_named_by_the_user(saved):
     path = saved(CLEAN.replace("rabbit", "kākā"), "utf-16")
     with pytest.raises(ValueError, match="encoding="):
         eco.read_network(path)
-    assert eco.read_network(path, encoding="utf-16").species[1] == "kākā"
+    assert eco.read_network(path, encoding="utf-16", **COLUMNS).species[1] == "kākā"
 
 
 def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
@@ -93,7 +205,7 @@ def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
     book.save(path)
     with pytest.raises(ValueError, match="sheet="):
         eco.read_network(path)
-    assert eco.read_network(path, sheet="now").signs.to_numpy().tolist() == SIGNS
+    assert eco.read_network(path, sheet="now", **COLUMNS).signs.to_numpy().tolist() == SIGNS
 
 
 @pytest.mark.parametrize(
@@ -124,7 +236,7 @@ def test_any_matrix_survives_saving(tmp_path_factory, signs, numbered):
     species = [f"{i + 1}" if numbered else f"kind {i}" for i in range(len(signs))]
     path = tmp_path_factory.mktemp("webs") / "web.csv"
     pd.DataFrame(signs, species, species).iloc[:, ::-1].to_csv(path)
-    assert eco.read_network(path).signs.to_numpy().tolist() == signs
+    assert eco.read_network(path, **COLUMNS).signs.to_numpy().tolist() == signs
     flipped = eco.Network(np.transpose(signs), orientation="row-affects-column")
     assert flipped.signs.to_numpy().tolist() == signs
 
@@ -148,7 +260,7 @@ def test_the_na_of_r_is_no_group(saved):
 
 
 def test_a_file_of_numbers_alone(saved):
-    network = eco.read_network(saved("1,1,0\n1,-1,1\n0,-1,-1\n"), species=SPECIES)
+    network = eco.read_network(saved("1,1,0\n1,-1,1\n0,-1,-1\n"), species=SPECIES, **COLUMNS)
     assert network.signs.to_numpy().tolist() == [[1, 1, 0], [1, -1, 1], SIGNS[2]]
 
 
@@ -185,7 +297,7 @@ def test_published_files(shared):
         "phillip_island_2017.xlsx",
     ]:
         path = folder / "as-published" / name
-        network = eco.read_network(path, **(options if "2017" in name else {}))
+        network = eco.read_network(path, **(options if "2017" in name else COLUMNS))
         expected = pd.read_csv(folder / f"{path.stem}.csv", index_col=0)
         assert network.species == tuple(expected.index)
         assert np.array_equal(network.signs, expected)
