@@ -11,6 +11,15 @@ from pymc_nonempirical.ecosystem.priors import GROWTH_RATE
 
 Times = float | Sequence[float]
 
+# A larger factor of suppression is more likely a percentage.
+MOST_SUPPRESSION_FACTOR = 2
+
+
+def log(abundance: Any) -> np.ndarray:
+    """Return log abundance, which is -inf for none."""
+    with np.errstate(divide="ignore"):
+        return np.log(abundance)
+
 
 class Action:
     """A sudden change in the abundance of one or several species, at one or several times."""
@@ -34,8 +43,8 @@ class Action:
         """The times at which the action changes the state or the equations."""
         return self.times
 
-    def apply(self, abundance: np.ndarray) -> np.ndarray:
-        """Return the abundance just after the action."""
+    def apply(self, logs: np.ndarray) -> np.ndarray:
+        """Return the log abundance just after the action, from that just before."""
         raise NotImplementedError
 
     def holds(self, time: float) -> bool:
@@ -51,8 +60,8 @@ class Pulse(Action):
     factor: float
     at: Times = 0.0
 
-    def apply(self, abundance: np.ndarray) -> np.ndarray:
-        return self.factor * abundance
+    def apply(self, logs: np.ndarray) -> np.ndarray:
+        return logs + log(self.factor)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,12 @@ class Suppress(Pulse):
         super().__post_init__()
         if not self.until > self.times.max():
             raise ValueError(f"{self}: `until` must come after `at`.")
+        if self.factor > MOST_SUPPRESSION_FACTOR:
+            raise ValueError(
+                f"{self}: `factor` is the share that remains, not a percentage. Write 0.2 to "
+                "remove 80%, or 0.8 to keep 80%. To hold a species at a multiple of its "
+                "abundance, list a `Pulse` and then `Suppress` with a factor of 1."
+            )
 
     @property
     def breaks(self) -> np.ndarray:
@@ -81,8 +96,8 @@ class Eradicate(Action):
     species: str | Sequence[str]
     at: Times = 0.0
 
-    def apply(self, abundance: np.ndarray) -> np.ndarray:
-        return 0 * abundance
+    def apply(self, logs: np.ndarray) -> np.ndarray:
+        return logs - np.inf
 
 
 @dataclass(frozen=True)
@@ -95,15 +110,16 @@ class _ByNumber(Action):
 class Release(_ByNumber):
     """Add ``number`` individuals at each time ``at``."""
 
-    def apply(self, abundance: np.ndarray) -> np.ndarray:
-        return abundance + self.number
+    def apply(self, logs: np.ndarray) -> np.ndarray:
+        return np.logaddexp(logs, log(self.number))
 
 
 class Cull(_ByNumber):
     """Remove ``number`` individuals, or as many as there are, at each time ``at``."""
 
-    def apply(self, abundance: np.ndarray) -> np.ndarray:
-        return np.maximum(abundance - self.number, 0)
+    def apply(self, logs: np.ndarray) -> np.ndarray:
+        share = np.exp(np.fmin(log(self.number) - logs, 0))
+        return logs + log(1 - share)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +131,7 @@ class Introduce(Release):
     species, number, at
         As in `Release`.
     network : Network
-        Holds the newcomer's links. Its other links are not used.
+        Holds the newcomer's links. Any among the other species must be those of the ensemble.
     growth_rate, interaction, parameters
         Priors, as in `build_model`, for the newcomer and its links.
     abundance_scale : float, optional

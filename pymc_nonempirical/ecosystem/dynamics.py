@@ -48,6 +48,10 @@ class Dynamics:
             )
         return rates
 
+    def rates_at_log(self, log_n: TensorVariable, p: Parameters) -> TensorVariable:
+        """Return g(n) from log n, which is -inf for an absent species."""
+        return self.rates(pt.exp(log_n), p)
+
     def equilibrium(self, p: Parameters) -> TensorVariable:
         """Return a root of g, or NaN."""
         # Each species alone, at its carrying capacity.
@@ -104,7 +108,16 @@ class Gompertz(Dynamics):
         return np.ones(len(self.network.source))
 
     def rates(self, n: TensorVariable, p: Parameters) -> TensorVariable:
-        return p["growth_rate"] + self._times(p["interaction"], pt.log(n / self.scale))
+        return self.rates_at_log(pt.log(n), p)
+
+    def rates_at_log(self, log_n: TensorVariable, p: Parameters) -> TensorVariable:
+        return p["growth_rate"] + self._times(p["interaction"], log_n - np.log(self.scale))
+
+    def log_equilibria(self, members: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return log n (member, species), since n itself can be beyond the range of a float."""
+        pairs = zip(members["interaction"], members["growth_rate"], strict=True)
+        roots = [np.linalg.solve(self.network.matrix(links), -growth) for links, growth in pairs]
+        return np.log(self.scale) + roots
 
     def equilibrium(self, p: Parameters) -> TensorVariable:
         return self.scale * pt.exp(self._root(p))

@@ -34,10 +34,19 @@ class Ecosystem:
         """Return the model's parameters of the dynamics."""
         return {name: model.root[name] for name in self.priors}
 
-    def members(self, idata: xr.DataTree, names: Sequence[str]) -> dict[str, np.ndarray]:
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A result together with the model that it came from."""
+
+    model: pm.Model
+    ecosystem: Ecosystem
+    posterior: xr.Dataset
+
+    def members(self, names: Sequence[str]) -> dict[str, np.ndarray]:
         """Return arrays (member, element), chain after chain."""
-        posterior, members = group_of(idata, "posterior"), {}
-        labels = {"species": list(self.network.species), "link": self.network.labels}
+        posterior, network, members = self.posterior, self.ecosystem.network, {}
+        labels = {"species": list(network.species), "link": network.labels}
         for name in names:
             if name not in posterior:
                 raise ValueError(
@@ -64,6 +73,11 @@ def ecosystem_of(model: pm.Model | None) -> tuple[pm.Model, Ecosystem]:
             "`model=`, or call this inside `with model:`."
         )
     return model, model.root.ecosystem  # type: ignore[union-attr]
+
+
+def ensemble_of(idata: xr.DataTree, model: pm.Model | None) -> Ensemble:
+    """Pair a result with the given or current model. Every analysis of a result starts here."""
+    return Ensemble(*ecosystem_of(model), group_of(idata, "posterior"))
 
 
 def stand_ins(members: dict[str, np.ndarray]) -> dict[str, TensorVariable]:

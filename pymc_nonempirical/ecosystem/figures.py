@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from pymc_nonempirical import plots
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.ecosystem.network import VERBS, Network
 from pymc_nonempirical.ecosystem.outcomes import Forecast
 from pymc_nonempirical.plots import canvas
@@ -12,11 +14,18 @@ from pymc_nonempirical.plots import canvas
 # isort: split
 # After `plots`, which names the extra to install if matplotlib is missing.
 import matplotlib.pyplot as plt
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
 COLOURS = {1: canvas.PALETTE[0], -1: canvas.PALETTE[1], 0: canvas.PRIOR_COLOUR}
+# A band that reaches this many times the abundance with no action needs a logarithmic axis.
+WIDEST_LINEAR = 1e4
+# That axis spans at most this factor on either side of that abundance.
+WIDEST_LOGARITHMIC = 1e12
+# Quantiles cannot be interpolated up to infinity.
+LARGEST = 1e200
 
 
 def draw_network(network: Network, ax: Any) -> Figure:
@@ -27,13 +36,14 @@ def draw_network(network: Network, ax: Any) -> Figure:
         ax = plt.subplots(figsize=(side, side), layout="constrained")[1]
     angles = np.pi / 2 - 2 * np.pi * (np.arange(size) + 0.5) / size
     points = np.column_stack([np.cos(angles), np.sin(angles)])
-    handles, faces = {}, ["white"] * size
+    handles = {}
+    faces: list[Any] = ["white"] * size
     links = zip(network.source, network.affected, network.sign, network.group >= 0, strict=True)
     for source, affected, sign, uncertain in links:
         if source == affected:
-            faces[source] = COLOURS[sign]
-            ring = Line2D([], [], marker="o", ls="", mfc=COLOURS[sign], mec="black")
-            handles[f"{VERBS[sign]} itself"] = ring
+            faces[source] = to_rgba(COLOURS[sign], 0.35 if uncertain else 1)
+            ring = Line2D([], [], marker="o", ls="", mfc=faces[source], mec="black")
+            handles[f"{VERBS[sign]} itself" + " (uncertain)" * int(uncertain)] = ring
             continue
         style: dict[str, Any] = {"color": COLOURS[sign], "linestyle": ":" if uncertain else "-"}
         shape: dict[str, Any] = {
@@ -60,21 +70,38 @@ def draw_network(network: Network, ax: Any) -> Figure:
     return ax.figure
 
 
-def draw_forecast(result: Forecast, relative: bool, options: dict[str, Any]) -> Figure:
+def draw_forecast(result: Forecast, places: Any, relative: bool, options: dict[str, Any]) -> Figure:
     """See `Forecast.plot`."""
-    thinned = Forecast(canvas.draws_of(result.abundance), canvas.draws_of(result.baseline))
-    relative = relative and bool((thinned.baseline != 0).all())
-    runs = {"with the action": thinned.abundance, "no action": thinned.baseline}
-    curves = {label: run.rename("abundance") for label, run in runs.items()}
-    options = {"colors": {"no action": canvas.PRIOR_COLOUR}} | options
-    figure = plots.forecast(
-        thinned.ratio.rename("relative to no action") if relative else curves, x="time", **options
+    failed = result.failed
+
+    def shown(run: xr.DataArray, name: str) -> xr.DataArray:
+        kept = canvas.draws_of(run).isel(species=places).where(~canvas.draws_of(failed))
+        return kept.clip(max=LARGEST).rename(name)
+
+    relative = relative and not result.baseline_absent.isel(species=places).any()
+    runs = {"with the action": result.abundance, "no action": result.baseline}
+    curves = (
+        shown(result.ratio, "relative to no action")
+        if relative
+        else {label: shown(run, "abundance") for label, run in runs.items()}
     )
-    for ax in np.ravel(options.get("axes", figure.axes)) if relative else ():
-        ax.axhline(1, color=canvas.PRIOR_COLOUR, lw=0.8, ls="--")
-    if failed := int(result.failed.sum()):
-        note = (
-            f"Not in the bands: {failed:,} of {result.failed.size:,} members, whose solves failed"
-        )
+    options = {"colors": {"no action": canvas.PRIOR_COLOUR}} | options
+    figure = plots.forecast(curves, x="time", **options)
+    starts = canvas.draws_of(result.baseline).isel(time=0, species=places).median(SAMPLE_DIMS)
+    for ax, usual in zip(np.ravel(options.get("axes", figure.axes)), starts.values, strict=True):
+        _fit_axis(ax, 1.0 if relative else usual)
+        if relative:
+            ax.axhline(1, color=canvas.PRIOR_COLOUR, lw=0.8, ls="--")
+    if count := int(failed.sum()):
+        note = f"Not in the bands: {count:,} of {failed.size:,} members, whose solves failed"
         figure.suptitle(note, fontsize="medium")
     return figure
+
+
+def _fit_axis(ax: Any, usual: float) -> None:
+    """Use a logarithmic axis where a linear one would flatten everything but the band's top."""
+    bottom, top = ax.dataLim.intervaly
+    if 0 < WIDEST_LINEAR * usual < top:
+        reach = WIDEST_LOGARITHMIC
+        ax.set_ylim(max(bottom / 2, usual / reach), min(2 * top, usual * reach))
+        ax.set_yscale("log")

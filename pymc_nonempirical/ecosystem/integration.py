@@ -14,9 +14,7 @@ from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.initial_value import Solve
 from pymc_nonempirical.smc.native import subroutine
 
-# The log abundance of an absent species, and the least that counts as present.
-ABSENT, LOWEST = -1000.0, -700.0
-# Of log abundance. It is small, so that the error does not grow with the unit of abundance.
+# Of the change in log abundance, which does not depend on the unit of abundance.
 RELATIVE_TOLERANCE = 1e-8
 
 
@@ -51,32 +49,49 @@ class SolveEach(CompiledOp):
 
 
 class Integrator:
-    """Advances log abundances. One that falls below its floor is absent from then on."""
+    """Advances log abundances. One that falls below its floor is -inf from then on.
 
-    def __init__(self, dynamics: Dynamics, members: dict[str, np.ndarray]) -> None:
+    The solver follows their distance from each member's ``origin``, so that its error is the same
+    however large they are.
+    """
+
+    def __init__(
+        self, dynamics: Dynamics, members: dict[str, np.ndarray], origin: np.ndarray
+    ) -> None:
         one = stand_ins(members)
-        start, held, floor = (pt.tensor(shape=dynamics.scale.shape) for _ in range(3))
+        start, base, held, floor = (pt.tensor(shape=dynamics.scale.shape) for _ in range(4))
 
         def slope(t: Any, y: Any) -> Any:
             gone = y < floor
-            rates = dynamics.rates(pt.switch(gone, 0.0, pt.exp(y)), one)
+            rates = dynamics.rates_at_log(pt.switch(gone, -np.inf, base + y), one)
             # Sinking on keeps the solver from stepping back over the floor.
             return pt.switch(held > 0, 0.0, pt.switch(gone, -1.0, rates))
 
         node = ode.solve(slope, start, [1.0], rtol=RELATIVE_TOLERANCE, atol=TOLERANCE).owner
-        self._names = list(one)
-        self._pack = for_each_member([*one.values(), held, floor], node.inputs[-1])
+        self._members, self._origin = members, np.where(np.isfinite(origin), origin, 0.0)
+        self._pack = for_each_member([*one.values(), base, held, floor], node.inputs[-1])
         self._solve = SolveEach(node.op)
 
-    def parameters(
-        self, members: dict[str, np.ndarray], held: np.ndarray, floor: np.ndarray
-    ) -> np.ndarray:
-        """Return a row of the solver's parameters for each member."""
-        flags = (np.broadcast_to(part, held.shape).astype(float) for part in (held, floor))
-        return self._pack(*(members[name] for name in self._names), *flags)
+    def starting_from(
+        self, logs: np.ndarray, held: np.ndarray, floor: np.ndarray
+    ) -> Callable[[slice, np.ndarray], np.ndarray]:
+        """Return a function of some members and of times from 0, which releases the GIL.
 
-    def run(self, starts: np.ndarray, times: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """Return (member, time, species) from time 0, without the GIL. NaN follows a failure."""
-        storage: list[list] = [[None]]
-        self._solve.perform(None, [starts, times, parameters], storage)
-        return storage[0][0]
+        It gives log abundances (member, time, species). NaN follows a failure.
+        """
+        origin, absent = self._origin, np.isneginf(logs) | (logs < floor)
+        # The solver needs finite states, so an absent species is held under a floor of infinity.
+        starts, floors = (
+            np.where(absent, 0, logs - origin),
+            np.where(absent, np.inf, floor - origin),
+        )
+        fixed = (held | absent).astype(float)
+        parameters = self._pack(*self._members.values(), origin, fixed, floors)
+
+        def run(part: slice, times: np.ndarray) -> np.ndarray:
+            storage: list[list] = [[None]]
+            self._solve.perform(None, [starts[part], times, parameters[part]], storage)
+            path = storage[0][0]
+            return np.where(path < floors[part, None], -np.inf, origin[part, None] + path)
+
+        return run

@@ -37,7 +37,8 @@ def admit(
     scale = np.append(dynamics.scale, priors.scale_of(action.abundance_scale, [name], None))
 
     others = [other for other in later if names.key(other.species) != names.key(name)]
-    left = {_ends(link) for other in others for link in _own_links(other)}
+    left = {_ends(link): link for other in others for link in _own_links(other)}
+    _check_agreement(action, old, left)
     added = [link for link in _own_links(action) if _ends(link) not in left]
     if not added:
         raise ValueError(f"{action} gives {name!r} no link with itself or the species before it.")
@@ -61,6 +62,26 @@ def admit(
         prior = priors.species_prior(bounds, [name], defaults.get(label, priors.NO_DEFAULT), label)
         wider[label] = np.hstack([members[label], draw(prior, count, rng)])
     return whole, wider
+
+
+def _check_agreement(action: Introduce, old: Network, later: dict[tuple[str, str], Link]) -> None:
+    """Raise if the wider web has a link that the forecast would leave out or reverse."""
+    residents = set(map(names.key, old.species))
+    used = {_ends(link): link for link in _links(old)} | later
+    for link in _links(action.network):
+        ends = _ends(link)
+        # `self_limitation=True` gives this link to every species of the wider web.
+        is_limitation = ends[0] == ends[1] and link.value < 0
+        if ends in used and used[ends].value * link.value < 0:
+            fault = "the opposite sign in " + ("a later one" if ends in later else "the ensemble")
+        elif ends not in used and residents.issuperset(ends) and not is_limitation:
+            fault = "no counterpart in the ensemble"
+        else:
+            continue
+        raise ValueError(
+            f"The link {link.where!r} in the network of {action} has {fault}. Check the "
+            "orientation of both networks, or give only the newcomer's links."
+        )
 
 
 def _own_links(action: Introduce) -> list[Link]:

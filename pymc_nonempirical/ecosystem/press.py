@@ -10,7 +10,12 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ecosystem import names
-from pymc_nonempirical.ecosystem.ensemble import ecosystem_of, for_each_member, stand_ins
+from pymc_nonempirical.ecosystem.ensemble import (
+    ecosystem_of,
+    ensemble_of,
+    for_each_member,
+    stand_ins,
+)
 from pymc_nonempirical.ecosystem.linear import linear_root
 from pymc_nonempirical.ecosystem.structure import can_respond
 from pymc_nonempirical.model.constraint import Constraint
@@ -91,11 +96,12 @@ def press_responses(
         Whether the growth rate is raised or lowered.
     model : Model, optional in a ``with`` block
     """
-    ecosystem = ecosystem_of(model)[1]
+    ensemble = ensemble_of(idata, model)
+    ecosystem = ensemble.ecosystem
     labels = ecosystem.network.species
     _check_direction(direction)
     pressed = None if species is None else names.indices(labels, [species], "The press")[0]
-    members = ecosystem.members(idata, [*ecosystem.priors, "equilibrium"])
+    members = ensemble.members([*ecosystem.priors, "equilibrium"])
     if np.isnan(members["equilibrium"]).any():
         raise ValueError("Some members have no equilibrium. Keep the constraints when sampling.")
     one = stand_ins(members)

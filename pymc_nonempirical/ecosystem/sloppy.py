@@ -7,9 +7,8 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_nonempirical.diagnostics.groups import group_of
 from pymc_nonempirical.diagnostics.precision import precision_of
-from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
+from pymc_nonempirical.ecosystem.ensemble import ensemble_of
 from pymc_nonempirical.ecosystem.parameters import draw
 from pymc_nonempirical.ecosystem.priors import Bounds, Prior
 
@@ -62,9 +61,10 @@ def sloppiness(idata: xr.DataTree, *, model: pm.Model | None = None) -> Sloppine
     model : Model, optional in a ``with`` block
         As `build_model` returned it.
     """
-    ecosystem = ecosystem_of(model)[1]
+    ensemble = ensemble_of(idata, model)
+    ecosystem = ensemble.ecosystem
     network, labels, columns, spreads = ecosystem.network, [], [], []
-    for name, values in ecosystem.members(idata, list(ecosystem.priors)).items():
+    for name, values in ensemble.members(list(ecosystem.priors)).items():
         spread, is_link = _log_spread(ecosystem.priors[name]), name == "interaction"
         kept = np.flatnonzero((spread > 0) & (network.group < 0 if is_link else True))
         elements = network.labels if is_link else network.species
@@ -74,7 +74,7 @@ def sloppiness(idata: xr.DataTree, *, model: pm.Model | None = None) -> Sloppine
     spread = np.concatenate(spreads)
     whitened = np.hstack(columns) / spread
 
-    by_chain = whitened.reshape(group_of(idata, "posterior").sizes["chain"], -1, len(labels))
+    by_chain = whitened.reshape(ensemble.posterior.sizes["chain"], -1, len(labels))
     effective = precision_of(by_chain).effective_draws if by_chain.shape[1] >= 4 else 0
     if not effective > len(labels):
         raise ValueError(

@@ -71,7 +71,7 @@ def constrain_trajectory(trajectory: Trajectory) -> None:
     # Far outside the bounds the rates are frozen, so a miss is graded instead of blowing up.
     with np.errstate(divide="ignore"):
         lower, upper = np.log(limits)
-    rates = lambda y: ecosystem.dynamics.rates(pt.exp(pt.minimum(y, upper + 2)), variables)
+    rates = lambda y: ecosystem.dynamics.rates_at_log(pt.minimum(y, upper + 2), variables)
     path = _solve(rates, start, times, 0.0)
     Constraint("bounded", path, lower=lower, upper=upper, dims=("check_time", "species"))
     if trajectory.rate is not None:
@@ -96,6 +96,10 @@ def simulate(
     t0 : float
     model : Model, optional in a ``with`` block
     """
+    return pt.exp(_log_path(times, initial, t0, model))
+
+
+def _log_path(times: Any, initial: Any, t0: float, model: pm.Model | None) -> TensorVariable:
     model, ecosystem = ecosystem_of(model)
     if initial is None and INITIAL not in model.root.named_vars:
         raise ValueError(
@@ -103,10 +107,10 @@ def simulate(
             "model['equilibrium'], or build the model with a `trajectory`."
         )
     variables = ecosystem.variables(model)
-    rates = lambda y: ecosystem.dynamics.rates(pt.exp(y), variables)
+    rates = lambda y: ecosystem.dynamics.rates_at_log(y, variables)
     start = model.root[INITIAL] if initial is None else pt.as_tensor(initial)
     start = pt.specify_shape(start, len(ecosystem.network.species))
-    return pt.exp(_solve(rates, start, times, t0))
+    return _solve(rates, start, times, t0)
 
 
 def observe_series(
@@ -162,10 +166,10 @@ def observe_series(
         if initial is not None:
             prior = priors.species_prior(initial, species, (0.0, np.inf), "initial")
             declare(INITIAL, prior, "species")
-        expected = simulate(counts.index.to_numpy(float))[when, columns[which]]
+        expected = _log_path(counts.index.to_numpy(float), None, 0.0, model)[when, columns[which]]
         model.add_coord(f"{name}_survey", labels)
         return pm.LogNormal(
-            name, pt.log(expected), noise, observed=values[when, which], dims=f"{name}_survey"
+            name, expected, noise, observed=values[when, which], dims=f"{name}_survey"
         )
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.linalg import expm
 
 import pymc_nonempirical as pne
 from pymc_nonempirical import ecosystem as eco
@@ -77,6 +78,40 @@ def test_an_introduced_species(few, seed):
     assert result.plot().axes[0].get_ylabel() == "abundance"
 
 
+@pytest.mark.parametrize(
+    ("growth", "column", "absent"), [(-3, "decrease", 1), (-0.3, "decrease", 0), (2, "increase", 0)]
+)
+def test_a_newcomer_is_compared_with_the_number_released(few, growth, column, absent):
+    model, idata, _ = few
+    wider = eco.Network(
+        np.pad(webs.SIGNS, (0, 1)) - np.diag([0, 0, 0, 0, 1]), [*webs.SPECIES, "owl"]
+    )
+    priors = {"growth_rate": (growth, growth), "interaction": (0.5, 0.5)}
+    action = eco.Introduce("owl", 2, at=1, network=wider, **priors)
+    result = eco.forecast(idata, action, [0, 11], model=model)
+    before, after = (result.outcomes(time).loc["owl"] for time in (0, 11))
+    logistic = growth / (0.5 + (growth / 2 - 0.5) * np.exp(-10 * growth))
+    assert (before["unchanged"], before["absent"]) == (1, 1)
+    assert (after[column], after["absent"]) == (1, absent)
+    assert after["ratio"] == pytest.approx(logistic / 2, rel=1e-3, abs=0)
+    assert "number released instead: owl" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("links", "message"),
+    [
+        ("cat *-> rat", "'rat -> cat'.*opposite sign"),
+        ("cat -> cat", "'cat -> cat'.*opposite sign"),
+        ("grass -> cat", "'grass -> cat'.*no counterpart"),
+    ],
+)
+def test_a_wider_web_must_agree_with_the_ensemble(few, links, message):
+    model, idata, _ = few
+    wider = eco.Network(f"{links}\nrat *-> owl", self_limitation=True)
+    with pytest.raises(ValueError, match=message):
+        eco.forecast(idata, eco.Introduce("owl", 1, network=wider), model=model)
+
+
 @pytest.mark.slow
 def test_two_newcomers_that_meet(few):
     model, idata, members = few
@@ -125,7 +160,10 @@ def test_explosions_are_reported_and_not_dropped(few):
     np.testing.assert_allclose(table.iloc[:, :4].sum(axis=1), 1)
     assert np.isinf(table["ratio_high"]).all()
     assert "3 members failed" in repr(result)
-    assert "3 of 20" in result.plot("bird").get_suptitle()
+    figure = result.plot("cat")
+    assert "3 of 20" in figure.get_suptitle()
+    others = result.ratio.sel(species="cat").values.reshape(20, -1)[3:]
+    np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), np.median(others, axis=0))
 
 
 def test_outcomes_compare_each_member_with_itself(few):
@@ -135,6 +173,54 @@ def test_outcomes_compare_each_member_with_itself(few):
     np.testing.assert_allclose(table["increase"], (ratios > 1).mean(axis=0))
     np.testing.assert_allclose(table["ratio"], np.sort(ratios, axis=0)[9], rtol=1e-3)
     assert table["absent"].tolist() == [1, 0, 0, 0]
+
+
+def test_every_column_of_the_outcomes(few):
+    model, idata, members = few
+    table = eco.forecast(idata, eco.Pulse("rat", 0.5), [1], model=model).outcomes(prob=0.8)
+    ends = np.array([webs.scipy_path(r, a, n * [1, 0.5, 1, 1], [1])[0] for r, a, n in members])
+    ratios = ends / [start for _, _, start in members]
+    expected = {
+        "increase": (ratios > 1.0001).mean(axis=0),
+        "decrease": (ratios < 0.9999).mean(axis=0),
+        "unchanged": (abs(ratios - 1) <= 0.0001).mean(axis=0),
+        "failed": 0,
+        "absent": 0,
+    }
+    for name, values in [("ratio", ratios), ("abundance", ends)]:
+        # An 80% band leaves out two of the 20 members at each end.
+        ranked = np.sort(values, axis=0)
+        expected |= {name: ranked[9], f"{name}_low": ranked[2], f"{name}_high": ranked[17]}
+    assert list(table) == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_allclose(table[name], values, rtol=1e-4, err_msg=name)
+
+
+def test_gompertz_members_beyond_the_range_of_a_float():
+    network = eco.Network("a -* a\nb -* b\na -* b")
+    model = eco.build_model(network, "gompertz")
+    # At equilibrium, log b is about -4,000, 5,000 and 0.
+    growth = np.array([[4, 1], [0.01, 5], [1, 1]])
+    links = np.array([[-0.05, -0.5, -0.01], [-0.5, -0.1, -0.001], [-1, -1, -1]])
+    with np.errstate(over="ignore"):
+        state = np.exp(webs.root(growth, network.matrix(links)))
+    assert state[:2, 1].tolist() == [0, np.inf]
+    variables = {
+        "growth_rate": (("chain", "draw", "species"), growth[None]),
+        "interaction": (("chain", "draw", "link"), links[None]),
+        "equilibrium": (("chain", "draw", "species"), state[None]),
+    }
+    posterior = xr.Dataset(variables, {"species": ["a", "b"], "link": network.labels})
+    idata = xr.DataTree.from_dict({"posterior": posterior})
+
+    result = eco.forecast(idata, eco.Suppress("a", 0.2), [0, 10], model=model)
+    held = network.matrix(links) * [[0], [1]]
+    expected = np.exp(expm(10 * held) @ np.log([0.2, 1]))
+    np.testing.assert_allclose(result.ratio.values[0, :, -1], expected, rtol=1e-4)
+    assert result.outcomes().loc["b"].iloc[:5].tolist() == [1, 0, 0, 0, 0]
+    assert np.isfinite(result.plot(relative=False).axes[1].get_ylim()).all()
+    with pytest.raises(ValueError, match="no 'b' in 2 of 3 members"):
+        eco.forecast(idata, eco.Cull("b", 5), model=model)
 
 
 @pytest.mark.slow
@@ -154,6 +240,10 @@ def test_bad_requests(few):
         (lambda: eco.Pulse("cat", -1), "not negative"),
         (lambda: eco.Suppress("cat", 0.5, at=2, until=1), "after `at`"),
         (lambda: eco.forecast(idata, eco.Eradicate("cats"), model=model), "Did you mean 'cat'"),
+        (lambda: eco.Suppress("cat", 80), "not a percentage"),
+        (lambda: eco.Suppress(["cat", "rat"], 5, until=2), "not a percentage"),
+        (lambda: eco.forecast(idata, eco.Eradicate("cat", at=2030), model=model), "ends at 10"),
+        (lambda: eco.forecast(idata, eco.Cull("cat", 1, [1, 3]), [2], model=model), "at time 3"),
         (lambda: eco.forecast(idata, (), [2, 1], model=model), "increasing"),
         (lambda: eco.forecast(idata, (), model=eco.build_model([[-1]])), "does not belong"),
     ]:
