@@ -87,7 +87,10 @@ def draw_forecast(result: Forecast, places: Any, relative: bool, options: dict[s
     )
     options = {"colors": {"no action": canvas.PRIOR_COLOUR}} | options
     figure = plots.forecast(curves, x="time", **options)
-    starts = canvas.draws_of(result.baseline).isel(time=0, species=places).median(SAMPLE_DIMS)
+    median = lambda run: canvas.draws_of(run).isel(species=places).median(SAMPLE_DIMS)
+    starts = median(result.baseline.isel(time=0))
+    # A newcomer has no abundance to start from.
+    starts = starts.where(starts > 0, median(result.abundance.isel(time=-1)))
     for ax, usual in zip(np.ravel(options.get("axes", figure.axes)), starts.values, strict=True):
         _fit_axis(ax, 1.0 if relative else usual)
         if relative:
