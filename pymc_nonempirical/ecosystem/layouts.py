@@ -11,6 +11,7 @@ from pymc_nonempirical.ecosystem.cells import (
     Grid,
     cell_at,
     filled,
+    is_note,
     without_comments,
     without_notes,
 )
@@ -184,8 +185,12 @@ def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
     ends_of = lambda row: [cell_at(row, columns[end]).text for end in ("source", "affected")]
     listed = without_notes(rows, is_sign)
     species = {key(name) for row in listed for name in ends_of(row)} - {""}
-    # What starts with a species is a link, however far below the others.
-    strays = [row for row in rows[len(listed) :] if species & set(map(key, ends_of(row)))]
+    # What names a species or fills a link's three cells is a link, however far below the others.
+    is_whole = lambda row: all([*ends_of(row), cell_at(row, columns["sign"]).text])
+    is_link = lambda row: (
+        species & set(map(key, ends_of(row))) or (is_whole(row) and not is_note(row))
+    )
+    strays = list(filter(is_link, rows[len(listed) :]))
     for row in listed + strays:
         cells = {role: cell_at(row, columns.get(role, len(row))) for role in HEADINGS}
         for role in ("source", "affected", "sign"):

@@ -37,6 +37,7 @@ SAME = {
     "edge list": "Our links\nFrom,To,Sign\n" + EDGE_LINES,
     "full-width letters": "from,to,sign\n" + EDGE_LINES.replace("grass,grass", "grass,\uff47rass"),
     "NumPy's header": "# to,from,sign\n" + "".join(f"{b},{a},{s}\n" for a, b, s in EDGES),
+    "edge list and a note": "from,to,sign\n" + EDGE_LINES + "\nSource: Lee, Kim, and others\n",
     "bare edge list": EDGE_LINES,
     "QPress": "Red fox -* Red fox\nrabbit *-> Red fox # prey\nrabbit -* rabbit\n\n"
     "rabbit <-* grass\ngrass *-* grass",
@@ -63,6 +64,7 @@ REFUSED = [
     ("From,To,Group,Type\na,b,0,1\nb,a,1,-1\n", "group '1' at row 3.*'Pair'"),
     ("affected,a,b\na,-1.0,0.0\nb,,-1.0\n", "blank at row 3, column 2"),
     ("from \\ to" + CLEAN, 'corner.*says "row-affects-column"'),
+    ("from,to,sign\na,b,1\n\nc,d,harms\n", "'harms' at row 4"),
     ("", "no table"),
 ]
 
