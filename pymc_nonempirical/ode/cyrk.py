@@ -6,11 +6,12 @@ That interface holds their addresses, so it cannot be cached and compiles for 8 
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import carray, types
 
 from pymc_nonempirical.errors import import_extra
-from pymc_nonempirical.ode.lowering import call_lowered
+from pymc_nonempirical.ode.lowering import LATEST, ORIGIN, call_lowered
 from pymc_nonempirical.ode.native import DOUBLES, external
+from pymc_nonempirical.ode.scales import largest
 from pymc_nonempirical.smc.native import subroutine
 
 _api = import_extra("CyRK.nb.numba_c_api", "ode")
@@ -36,126 +37,83 @@ _solve = external(
 )
 _succeeded = external("cyrk_success", _api.get_success_func_ptr(), types.uint8(_word))
 _rows = external("cyrk_size", _api.get_size_func_ptr(), _word(_word))
+_steps = external("cyrk_steps", _api.get_steps_taken_func_ptr(), _word(_word))
 _solution = external("cyrk_y", _api.get_y_func_ptr(), DOUBLES(_word))
 _last_state = external("cyrk_y_now", _api.get_y_now_ptr_func_ptr(), DOUBLES(_word))
 _free = external("cyrk_free", _api.get_free_func_ptr(), types.void(_word))
 
 _SOLVED, _FAILED, _BLEW_UP = range(3)
-_vector = types.Array(_double, 1, "A", readonly=True)
 
 
 @subroutine
-def _largest(values: np.ndarray) -> float:
-    """The largest magnitude, which is infinite if any value is NaN."""
-    largest = 0.0
-    for value in values.flat:
-        largest = max(largest, abs(value) if value == value else np.inf)
-    return largest
+def advance(
+    problem: Any, start: float, y0: np.ndarray, times: np.ndarray, max_steps: int, out: np.ndarray
+) -> int:
+    """Solve one smooth segment into the flat array `out`. Return the steps taken, or -1.
+
+    `times` increase strictly from `start`, and are overwritten. `problem` holds the address of the
+    right-hand side, its context, rtol and atol as arrays, and the longest step.
+    """
+    # A clock that starts at 0 allows the very short first steps that follow a jump.
+    context = problem[1]
+    context[ORIGIN], context[LATEST] = start, times[-1]
+    for i in range(times.size):
+        times[i] -= start
+        if i and times[i] <= times[i - 1]:
+            times[i] = np.nextafter(times[i - 1], np.inf)
+    outcome, steps = _FAILED, 0
+    # LSODA now and then misses that a problem is stiff, as when it starts at rest.
+    for method in (_TSIT5, _LSODA, _BDF):
+        if method == _TSIT5 and not _may_be_easy(problem, y0, times[-1]):
+            continue
+        budget = min(max_steps, EXPLICIT_STEPS) if method == _TSIT5 else max_steps
+        outcome, steps = _attempt(problem, y0, times, method, budget, out)
+        if outcome == _SOLVED or (outcome == _BLEW_UP and method == _LSODA):
+            break
+    context[ORIGIN], context[LATEST] = 0.0, np.inf
+    return steps if outcome == _SOLVED else -1
 
 
 @subroutine
-def _write(target: np.ndarray, start: int, values: np.ndarray) -> np.ndarray:
-    """Copy values in, and return the contiguous part that holds them."""
-    for i in range(values.size):
-        target[start + i] = values[i]
-    return target[start : start + values.size]
-
-
-@subroutine
-def _may_be_easy(problem: Any) -> bool:
+def _may_be_easy(problem: Any, y0: np.ndarray, duration: float) -> bool:
     """Whether the fastest rate seen at the start lets an explicit method finish in its budget."""
-    rhs, t0, y0, times, context = problem[:5]
+    rhs, context = problem[:2]
     work = np.empty((3, y0.size))
     slope, nudged, change = work[0], work[1], work[2]
-    call_lowered(rhs, slope, t0, y0, context)
-    step = 1e-6 * _largest(y0) / _largest(slope)
+    call_lowered(rhs, slope, 0.0, y0, context)
+    step = 1e-6 * largest(y0) / largest(slope)
     if not 0 < step < np.inf:
         return True
     for i in range(y0.size):
         nudged[i] = y0[i] + step * slope[i]
-    call_lowered(rhs, change, t0, nudged, context)
+    call_lowered(rhs, change, 0.0, nudged, context)
     for i in range(y0.size):
         change[i] -= slope[i]
-    rate = _largest(change) / (1e-6 * _largest(y0))
+    rate = largest(change) / (1e-6 * largest(y0))
     # An explicit step is stable up to about 3.5 over the rate.
-    return rate * (times[-1] - t0) < 3.5 * EXPLICIT_STEPS
+    return rate * duration < 3.5 * EXPLICIT_STEPS
 
 
 @subroutine
-def _attempt(problem: Any, method: int, max_steps: int, out: np.ndarray) -> int:
-    """Solve with one method, into the flat array `out`."""
-    rhs, t0, y0, times, context, rtol, atol, max_step = problem
+def _attempt(
+    problem: Any, y0: np.ndarray, times: np.ndarray, method: int, max_steps: int, out: np.ndarray
+) -> tuple[int, int]:
+    """Solve with one method. Return the outcome and the number of steps."""
+    rhs, context, rtol, atol, max_step = problem
     result = _solve(
-        rhs, t0, times[-1], y0.ctypes, y0.size, method, times.size + 1, 0,
+        rhs, 0.0, times[-1], y0.ctypes, y0.size, method, times.size + 1, 0,
         context.ctypes, context.nbytes, max_steps, _MEMORY_MB + (out.nbytes >> 18),
         False, times.ctypes, times.size, 0, 0, 0,
         rtol.ctypes, rtol.size, atol.ctypes, atol.size, max_step, 0.0, True,
     )  # fmt: skip
-    outcome = _FAILED
+    outcome, steps = _FAILED, _steps(result)
     if _succeeded(result) and _rows(result) == times.size:
-        if _largest(_write(out, 0, carray(_solution(result), out.size))) < np.inf:
+        solution = carray(_solution(result), out.size)
+        for i in range(out.size):
+            out[i] = solution[i]
+        if largest(out) < np.inf:
             outcome = _SOLVED
-    elif _BLOW_UP * (1 + _largest(y0)) < _largest(carray(_last_state(result), y0.size)) < np.inf:
+    elif _BLOW_UP * (1 + largest(y0)) < largest(carray(_last_state(result), y0.size)) < np.inf:
         outcome = _BLEW_UP
     _free(result)
-    return outcome
-
-
-@njit(
-    _double[:, ::1](_word, _vector, _vector, _double, _vector, _double, _vector, _double, _word),
-    cache=True,
-    nogil=True,
-)
-def integrate(
-    rhs: int,
-    y0: np.ndarray,
-    times: np.ndarray,
-    t0: float,
-    parameters: np.ndarray,
-    rtol: float,
-    atol: np.ndarray,
-    max_step: float,
-    max_steps: int,
-) -> np.ndarray:
-    """Return the state at each time, or NaN throughout. `rhs` is a C function's address."""
-    size = y0.size
-    out = np.empty((times.size, size))
-    flat = out.reshape(out.size)
-    valid = np.isfinite(t0) and _largest(y0) < np.inf and atol.size in (1, size)
-
-    # CyRK takes contiguous arrays, and times that increase strictly from t0.
-    work = np.empty(3 + parameters.size + size + atol.size + times.size)
-    later = work[work.size - times.size :]
-    count, previous = 0, t0
-    for time in times:
-        valid = valid and previous <= time < np.inf
-        if time > previous:
-            later[count] = time
-            count += 1
-        previous = time
-    work[0], work[1], work[2] = rtol, size, parameters.size
-    end = 3 + _write(work, 3, parameters).size
-    start, tolerance = _write(work, end, y0), _write(work, end + size, atol)
-    problem = (rhs, t0, start, later[:count], work[1:end], work[:1], tolerance, max_step)
-
-    outcome = _SOLVED if valid else _FAILED
-    if valid and count:
-        # LSODA now and then misses that a problem is stiff, as when it starts at rest.
-        for method in (_TSIT5, _LSODA, _BDF):
-            if method == _TSIT5 and not _may_be_easy(problem):
-                continue
-            steps = min(max_steps, EXPLICIT_STEPS) if method == _TSIT5 else max_steps
-            outcome = _attempt(problem, method, steps, flat[: count * size])
-            if outcome == _SOLVED or (outcome == _BLEW_UP and method == _LSODA):
-                break
-    if outcome != _SOLVED:
-        out.fill(np.nan)
-        return out
-
-    # Spread the solved rows over repeated times, from the end so that none is overwritten.
-    for row in range(times.size - 1, -1, -1):
-        if count and times[row] < later[count - 1]:
-            count -= 1
-        for i in range(size):
-            out[row, i] = out[count - 1, i] if count else y0[i]
-    return out
+    return outcome, steps

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,14 +10,26 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.tensor import TensorVariable
 
+from pymc_nonempirical.ode import lowering, scales, segments
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.lowering import lower
 from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_budget, check_times
-from pymc_nonempirical.ode.vector_field import slope_of, trace
+from pymc_nonempirical.ode.vector_field import slope_of, trace, trace_forcing
+from pymc_nonempirical.smc.native import subroutine
 
-_SOLVER = "pymc_nonempirical.ode.cyrk"
+_DRIVER = "pymc_nonempirical.ode.driver"
 _MIN_RTOL = 100 * np.finfo(float).eps
+# The fewest steps in a run whose forcing cannot be examined: a twentieth of the default budget.
+BLIND_STEPS = 1000
+# A bound on the error of a solution, in tolerances of one step. A state that has levelled off was
+# measured to stray by up to 5, and the solver tests only the root mean square over the states.
+ERROR_IN_TOLERANCES = 10
+# As shares of the horizon. The early times show how large each state becomes. The last three are
+# irrational fractions, so that a period is unlikely to divide both gaps.
+_RUN_TO_REST = np.r_[np.logspace(-14, -1, 14), 2 / np.pi, np.e / np.pi, 1]
+# A state that moves by no more than this many tolerances is at rest.
+_REST_IN_TOLERANCES = 100
 
 
 def solve(
@@ -28,7 +40,7 @@ def solve(
     *,
     t0: Any = 0.0,
     rtol: float = 1e-6,
-    atol: Any = 1e-10,
+    atol: Any = None,
     hold: Any = None,
     max_step: float = np.inf,
     max_steps: int = 20_000,
@@ -50,15 +62,15 @@ def solve(
         The initial time.
     rtol : float
         Relative tolerance of each step.
-    atol : float or array_like
-        Absolute tolerance, for all states or for each. Keep it well below the smallest value
-        that matters.
+    atol : float or array_like, optional
+        Absolute tolerance, for all states or for each. By default it follows the size of each
+        state, so that the result does not depend on the units.
     hold : int, sequence of int or boolean tensor_like, optional
         States that stay at their value in `y0`.
     max_step : float
-        The longest step. Set it below the length of any brief pulse in `rhs`.
+        The longest step. Pulses in time are found without it.
     max_steps : int
-        The number of steps after which a method gives up.
+        The number of steps after which the solve gives up.
 
     Returns
     -------
@@ -72,15 +84,18 @@ def solve(
     >>> decay.eval().round(3).tolist()
     [[1.0], [0.607]]
     """
-    import_module(_SOLVER)
+    import_module(_DRIVER)
     field = trace(rhs if hold is None else _holding(rhs, hold), y0, args)
     times, t0 = as_tensor(times), as_tensor(t0)
     check_times(times, t0)
-    op = Solve(field.program, *_settings(rtol, atol, max_step, max_steps, field.start))
-    check_budget(times, t0, op.max_step, op.max_steps)
+    survey, opaque = trace_forcing(field)
+    settings = _settings(rtol, atol, max_step, max_steps, field.start, opaque)
+    check_budget(times, t0, settings.max_step, settings.max_steps)
+    op = (ScaledSolve if atol is None else Solve)(field.program, survey, settings)
     # Larger systems tend to be stiffer too.
     op.cost = 5 + 2 * (field.start.type.shape[0] or 7) ** 2
-    states = op(field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), field.parameters)
+    inputs = field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), field.parameters
+    states = op.make_node(*inputs).outputs[0]
     return states if times.ndim else states[0]
 
 
@@ -91,7 +106,7 @@ def steady_state(
     *,
     horizon: float = 1e8,
     rtol: float = 1e-6,
-    atol: Any = 1e-10,
+    atol: Any = None,
     **settings: Any,
 ) -> TensorVariable:
     """Return the state at which a system comes to rest from `y0`.
@@ -114,27 +129,34 @@ def steady_state(
     """
     if not 0 < horizon < np.inf:
         raise ValueError(f"horizon must be positive and finite, but is {horizon}.")
-    # Irrational fractions, so that a period is unlikely to divide both gaps.
-    elapsed = horizon * np.array([2 / np.pi, np.e / np.pi, 1])
-    t0 = settings.get("t0", 0.0)
-    states = solve(rhs, y0, t0 + elapsed, args, rtol=rtol, atol=atol, **settings)
-    last = states[-1]
-    at_rest = pt.all(abs(states - last) <= 100 * (np.asarray(atol) + rtol * abs(last)))
+    times = settings.get("t0", 0.0) + horizon * _RUN_TO_REST
+    states = solve(rhs, y0, times, args, rtol=rtol, atol=atol, **settings)
+    last, node = states[-1], states.owner
+    tolerance = node.op.absolute_tolerance(node) + rtol * abs(last)
+    at_rest = pt.all(abs(states[-3:] - last) <= _REST_IN_TOLERANCES * tolerance)
     return pt.switch(at_rest, last, np.nan)
+
+
+class Settings(NamedTuple):
+    """Those of `solve`. An empty `atol` stands for the default."""
+
+    rtol: float
+    atol: tuple[float, ...]
+    max_step: float
+    min_steps: int
+    max_steps: int
 
 
 class Solve(CompiledOp):
     """Maps the initial state, the times, t0 and the packed parameters to the trajectory."""
 
-    __props__ = ("program", "rtol", "atol", "max_step", "max_steps")
+    __props__ = ("program", "survey", "settings")
     gufunc_signature = "(n),(t),(),(p)->(t,n)"
     public_name = "pne.ode.solve"
+    is_approximate = True
 
-    def __init__(
-        self, program: Any, rtol: float, atol: tuple[float, ...], max_step: float, max_steps: int
-    ) -> None:
-        self.program, self.rtol, self.atol = program, rtol, atol
-        self.max_step, self.max_steps = max_step, max_steps
+    def __init__(self, program: Any, survey: Any, settings: Settings) -> None:
+        self.program, self.survey, self.settings = program, survey, settings
 
     def make_node(self, *inputs: TensorVariable) -> Apply:
         y0, times, *_ = inputs
@@ -149,20 +171,75 @@ class Solve(CompiledOp):
         y0, times, *_ = shapes
         return [(*times, *y0)]
 
+    def absolute_tolerance(self, node: Apply) -> TensorVariable:
+        """Return the tolerance that a solve used, for all states or for each."""
+        return pt.as_tensor(np.array(self.settings.atol))
+
+    def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
+        """Return bounds on the exact solution, given bounds on the inputs."""
+        states, as_row = node.outputs[0], lambda vector: vector[..., None, :]
+        y0 = as_row(node.inputs[0])
+        tolerance = as_row(self.absolute_tolerance(node)) + self.settings.rtol * abs(states)
+        factor = ERROR_IN_TOLERANCES * pt.sqrt(y0.shape[-1].astype("float64"))
+        # A state that has not moved at all is exact.
+        error = pt.switch(pt.eq(states, y0), 0.0, factor * tolerance)
+        if lows[0] is not highs[0]:
+            # The error of an earlier solve fades as the state does.
+            kept = pt.switch(abs(states) < abs(y0), abs(states / y0), 1.0)
+            error += kept * as_row(highs[0] - lows[0]) / 2
+        return [(states - error, states + error)]
+
     def compile(self) -> tuple[Callable, str | None]:
-        solver = import_module(_SOLVER)
-        integrate = solver.integrate
-        address, key = lower(self.program)
-        rtol, atol = self.rtol, np.array(self.atol)
-        max_step, max_steps = self.max_step, self.max_steps
+        run, key = self.compile_run()
 
         @numba_njit
         def solve_ode(y0: Any, times: Any, t0: Any, parameters: Any) -> np.ndarray:
-            return integrate(
-                address(), y0, times, t0.item(), parameters, rtol, atol, max_step, max_steps
-            )
+            return run(y0, times, t0, parameters)[0]
 
-        return solve_ode, cache_key(key, solver, rtol, self.atol, max_step, max_steps)
+        return solve_ode, key
+
+    def compile_run(self) -> tuple[Callable, str | None]:
+        """Return a function that gives the trajectory and the absolute tolerances, and its key."""
+        driver = import_module(_DRIVER)
+        integrate = driver.integrate
+        rhs, key = lower(self.program)
+        survey, survey_key = (_no_survey, "") if self.survey is None else lower(self.survey)
+        rtol, _, max_step, min_steps, max_steps = self.settings
+        atol = np.array(self.settings.atol, dtype=float)
+
+        @numba_njit
+        def run(y0: Any, times: Any, t0: Any, parameters: Any) -> tuple:
+            return integrate(
+                rhs(), survey(), y0, times, t0.item(), parameters,
+                rtol, atol, max_step, min_steps, max_steps,
+            )  # fmt: skip
+
+        modules = driver, driver.cyrk, lowering, scales, segments
+        return run, cache_key(key, survey_key, self.settings, *modules)
+
+
+class ScaledSolve(Solve):
+    """A solve that chooses its absolute tolerances, and returns them too."""
+
+    gufunc_signature = "(n),(t),(),(p)->(t,n),(n)"
+
+    def make_node(self, *inputs: TensorVariable) -> Apply:
+        [states] = super().make_node(*inputs).outputs
+        return Apply(self, inputs, [states.type(), inputs[0].type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return [*super().infer_shape(node, shapes), shapes[0]]
+
+    def absolute_tolerance(self, node: Apply) -> TensorVariable:
+        return node.outputs[1]
+
+    def compile(self) -> tuple[Callable, str | None]:
+        return self.compile_run()
+
+
+@subroutine
+def _no_survey() -> int:
+    return 0
 
 
 def _holding(rhs: Callable, hold: Any) -> Callable:
@@ -181,13 +258,21 @@ def _holding(rhs: Callable, hold: Any) -> Callable:
     return held_rhs
 
 
-def _settings(rtol: float, atol: Any, max_step: float, max_steps: int, y0: Any) -> tuple:
-    atol = np.atleast_1d(np.asarray(atol, dtype=float))
+def _settings(
+    rtol: float, atol: Any, max_step: float, max_steps: int, y0: Any, opaque: bool
+) -> Settings:
     if not _MIN_RTOL <= rtol < 1:
         raise ValueError(f"rtol must be between {_MIN_RTOL:.1e} and 1, but is {rtol}.")
-    fits = atol.ndim == 1 and (atol.size == 1 or y0.type.shape[0] in (None, atol.size))
-    if not (fits and np.all((atol > 0) & np.isfinite(atol))):
-        raise ValueError(f"atol must be a positive number, or one for each state, but is {atol}.")
     if not (max_step > 0 and 1 <= max_steps < np.inf):
         raise ValueError("max_step must be positive, and max_steps a positive whole number.")
-    return float(rtol), tuple(atol.tolist()), float(max_step), int(max_steps)
+    min_steps = min(BLIND_STEPS, int(max_steps) // 2) if opaque and max_step == np.inf else 0
+    given = () if atol is None else _absolute_tolerances(atol, y0)
+    return Settings(float(rtol), given, float(max_step), min_steps, int(max_steps))
+
+
+def _absolute_tolerances(atol: Any, y0: Any) -> tuple[float, ...]:
+    atol = np.atleast_1d(np.asarray(atol, dtype=float))
+    fits = atol.ndim == 1 and (atol.size == 1 or y0.type.shape[0] in (None, atol.size))
+    if not (fits and atol.size and np.all((atol > 0) & np.isfinite(atol))):
+        raise ValueError(f"atol must be a positive number, or one for each state, but is {atol}.")
+    return tuple(atol.tolist())

@@ -1,6 +1,7 @@
 """Turn a right-hand side into a C function ``f(slope, t, y, context)``.
 
-The context holds the number of states, the number of parameters, and then the parameters.
+The context holds the number of states, the number of parameters, the time at which the solver's
+clock reads 0, the latest time allowed, and then the parameters.
 """
 
 import sys
@@ -30,7 +31,7 @@ from pymc_nonempirical.smc.native import as_pointer, call, subroutine
 
 # The result means nothing: `call` expects one, and the solver ignores it.
 _SIGNATURE = types.float64(DOUBLES, types.float64, DOUBLES, DOUBLES)
-HEADER = 2
+ORIGIN, LATEST, HEADER = 2, 3, 4
 
 _INSTRUCTIONS = {ps.Add: "fadd", ps.Sub: "fsub", ps.Mul: "fmul", ps.TrueDiv: "fdiv"}
 
@@ -43,7 +44,7 @@ def lower(program: Any) -> tuple[Callable[[], int], str | None]:
     def right_hand_side(slope: Any, t: float, y: Any, context: Any) -> float:
         # An exception cannot cross the solver's C frames.
         try:
-            evaluate(slope, t, y, context)
+            evaluate(slope, min(context[ORIGIN] + t, context[LATEST]), y, context)
         except Exception:
             for i in range(int(context[0])):
                 slope[i] = np.nan
@@ -51,6 +52,16 @@ def lower(program: Any) -> tuple[Callable[[], int], str | None]:
 
     address = native.address_of(right_hand_side, _SIGNATURE)
     return address, cache_key(key, native, sys.modules[__name__])
+
+
+@subroutine
+def new_context(size: int, parameters: np.ndarray) -> np.ndarray:
+    """Return the context of a function of `size` states, whose clock reads the time itself."""
+    context = np.empty(HEADER + parameters.size)
+    context[0], context[1], context[ORIGIN], context[LATEST] = size, parameters.size, 0.0, np.inf
+    for i in range(parameters.size):
+        context[HEADER + i] = parameters[i]
+    return context
 
 
 @subroutine

@@ -16,6 +16,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
 
+from pymc_nonempirical.ode.forcing import survey
 from pymc_nonempirical.ode.tape import unroll
 from pymc_nonempirical.ode.tensors import as_floats, as_state, as_tensor, current_shapes, fix_shape
 
@@ -31,11 +32,14 @@ class VectorField(NamedTuple):
         The initial state, with its static shape where that can be known.
     parameters : TensorVariable
         Everything that the slope needs from the model, as one vector.
+    graph : tuple
+        The time, the state, a stand-in for the parameters, and the slope as their function.
     """
 
     program: Any
     start: TensorVariable
     parameters: TensorVariable
+    graph: tuple
 
 
 def slope_of(rhs: Callable, t: Any, y: TensorVariable, args: Sequence) -> TensorVariable:
@@ -83,7 +87,19 @@ def trace(rhs: Callable, start: Any, args: Sequence) -> VectorField:
             f"The shapes in rhs do not fit a state of shape {y.type.shape}: {error}"
         ) from error
     _check_shape(shape if tape is None else (len(tape.outputs),), y.type.shape)
-    return VectorField(tape or FunctionGraph([t, y, inner], [closed]).freeze(), start, parameters)
+    program = tape or FunctionGraph([t, y, inner], [closed]).freeze()
+    return VectorField(program, start, parameters, (t, y, inner, closed))
+
+
+def trace_forcing(field: VectorField) -> tuple[Any, bool]:
+    """Return the program that finds breakpoints, or None, and whether any forcing is opaque."""
+    t, y, parameters, slope = field.graph
+    finest, times = pt.dscalar("finest"), pt.tensor("times", dtype="float64", shape=(3,))
+    verdict, opaque = survey(slope, t, y, times, finest)
+    if verdict is None:
+        return None, opaque
+    inputs = [finest, times, parameters]
+    return unroll(inputs, verdict) or FunctionGraph(inputs, [verdict]).freeze(), opaque
 
 
 def _check_shape(slope: tuple, state: tuple) -> None:

@@ -1,0 +1,134 @@
+"""A whole solve: restart the solver at each breakpoint, with tolerances that fit the states."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+
+from pymc_nonempirical.ode import cyrk
+from pymc_nonempirical.ode.lowering import new_context
+from pymc_nonempirical.ode.scales import ROUNDING, guess_tolerances, largest, tighten
+from pymc_nonempirical.ode.segments import find_segments
+from pymc_nonempirical.smc.native import subroutine
+
+# Each repeat follows a small state at least six decades further down.
+MOST_REPEATS = 3
+
+_word, _double = types.intp, types.float64
+_vector = types.Array(_double, 1, "A", readonly=True)
+
+
+@subroutine
+def _run(
+    problem: Any,
+    y0: np.ndarray,
+    times: np.ndarray,
+    segments: np.ndarray,
+    max_steps: int,
+    out: np.ndarray,
+    peaks: np.ndarray,
+) -> bool:
+    """Solve segment by segment, and note each state's largest magnitude. Say if it succeeded."""
+    size, row = y0.size, 0
+    state, stops, path = y0.copy(), np.empty(times.size + 1), np.empty((times.size + 1) * size)
+    for i in range(size):
+        peaks[i] = abs(y0[i])
+    for k in range(len(segments)):
+        start, end = segments[k, 0], segments[k, 1]
+        while row < times.size and times[row] <= start:
+            for i in range(size):
+                out[row, i] = state[i]
+            row += 1
+        if end <= start:
+            continue
+        # The solver takes each time once, and the end of the segment last.
+        count, beyond = 0, row
+        while beyond < times.size and times[beyond] < end:
+            if not count or times[beyond] > stops[count - 1]:
+                stops[count] = times[beyond]
+                count += 1
+            beyond += 1
+        stops[count] = end
+        count += 1
+        steps = cyrk.advance(problem, start, state, stops[:count], max_steps, path[: count * size])
+        max_steps -= steps
+        if steps < 0 or (max_steps <= 0 and k + 1 < len(segments)):
+            return False
+        stop = -1
+        for j in range(row, beyond):
+            stop += j == row or times[j] > times[j - 1]
+            for i in range(size):
+                out[j, i] = path[stop * size + i]
+                peaks[i] = max(peaks[i], abs(out[j, i]))
+        row = beyond
+        for i in range(size):
+            state[i] = path[(count - 1) * size + i]
+            peaks[i] = max(peaks[i], abs(state[i]))
+    for j in range(row, times.size):
+        for i in range(size):
+            out[j, i] = state[i]
+    return len(segments) > 0
+
+
+@njit(
+    types.Tuple([_double[:, ::1], _double[::1]])(
+        *(_word, _word, _vector, _vector, _double, _vector, _double, _vector, _double, _word, _word)
+    ),
+    cache=True,
+    nogil=True,
+)
+def integrate(
+    rhs: int,
+    survey: int,
+    y0: np.ndarray,
+    times: np.ndarray,
+    t0: float,
+    parameters: np.ndarray,
+    rtol: float,
+    given_atol: np.ndarray,
+    max_step: float,
+    min_steps: int,
+    max_steps: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the state at each time, or NaN throughout, and the absolute tolerances used.
+
+    `rhs` and `survey` are the addresses of C functions. An empty `given_atol` asks for the default.
+    """
+    size = y0.size
+    out, atol, work = np.empty((times.size, size)), np.zeros(size), np.empty(2 * size + 1)
+    start, peaks, relative = work[:size], work[size:-1], work[-1:]
+    valid, end = np.isfinite(t0) and largest(y0) < np.inf and given_atol.size in (0, 1, size), t0
+    for time in times:
+        valid, end = valid and end <= time < np.inf, time
+    if not valid:
+        out.fill(np.nan)
+        return out, atol
+
+    context = new_context(size, parameters)
+    context[0] = 3  # The survey maps three times to three numbers.
+    segments = find_segments(survey if end > t0 else 0, context, t0, end, max_steps)
+    context[0], relative[0] = size, rtol
+    for i in range(size):
+        start[i] = y0[i]
+        atol[i] = given_atol[i % given_atol.size] if given_atol.size else 0.0
+    if not given_atol.size:
+        guess_tolerances(rhs, context, start, segments, atol)
+    max_step = (end - t0) / min_steps if min_steps else max_step
+
+    problem = (rhs, context, relative, atol, max_step)
+    solved = _run(problem, start, times, segments, max_steps, out, peaks)
+    for _ in range(MOST_REPEATS if solved and not given_atol.size else 0):
+        tighter = atol.copy()
+        unresolved = tighten(tighter, peaks)
+        if not unresolved:
+            break
+        may_be_rounding, again = unresolved < ROUNDING * largest(peaks), np.empty_like(out)
+        problem = (rhs, context, relative, tighter, max_step)
+        if not _run(problem, start, times, segments, max_steps, again, peaks):
+            # No tolerance can resolve rounding error, and the last solution stands.
+            solved = may_be_rounding
+            break
+        out, atol = again, tighter
+    if not solved:
+        out.fill(np.nan)
+    return out, atol
