@@ -18,6 +18,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from pymc_nonempirical.model.markers import Marker, MoveFactory, Noisy
+from pymc_nonempirical.model.solver_error import allow_for_solver_error
 from pymc_nonempirical.model.statement import ORDERINGS, Grader, aligned, as_tensor_statement
 
 MOST_CONFIDENCE = 0.999
@@ -34,7 +35,8 @@ class Constraint(Distribution):
         between ``lower`` and ``upper``. It must hold for every element, and NaN violates it.
         Comparisons joined by ``&``, ``|``, ``~``, ``.all()`` and ``.any()`` give the sampler a
         slope to follow. A random variable in it that is not registered in the model, such as
-        ``pm.Normal.dist()``, is a stochastic simulation, drawn afresh for each proposal.
+        ``pm.Normal.dist()``, is a stochastic simulation, drawn afresh for each proposal. A
+        comparison that an ODE solver feeds holds if it does so within the solver's error.
     lower, upper : number, array or tensor, optional
         Inclusive bounds. They may be ``pm.Data`` or random variables.
     dims : str or tuple of str, optional
@@ -140,7 +142,7 @@ def with_bound(name: str, node: Apply, side: str, number: float) -> Apply:
         bounds[side] = new
     else:
         bounds[side] = new
-        statement = (value >= bounds["lower"]) & (value <= bounds["upper"])
+        statement = allow_for_solver_error((value >= bounds["lower"]) & (value <= bounds["upper"]))
     check_fixed_parts(f"Constraint '{name}'", statement, *bounds.values())
     return node.op.make_node(density, statement, value, *bounds.values())
 
@@ -242,24 +244,26 @@ def _state(label: str, value: Any, lower: Any, upper: Any) -> list[Variable]:
                 f"{label} has neither bounds nor a comparison. Write `value <= limit`, or pass "
                 "`lower=` or `upper=`; for a discrepancy of your own, `upper=0`."
             )
-        return [value, *_subject(value)]
+        statement = allow_for_solver_error(value)
+        return [statement, *_subject(value, statement)]
     if value.dtype == "bool":
         raise ValueError(f"{label} has both a comparison and bounds. Give one or the other.")
     low, high = _bound(lower, -np.inf), _bound(upper, np.inf)
     try:
         parts = [value >= low] * (lower is not None) + [value <= high] * (upper is not None)
-        return [parts[0] if len(parts) == 1 else parts[0] & parts[1], value, low, high]
+        statement = parts[0] if len(parts) == 1 else parts[0] & parts[1]
     except ValueError as error:
         raise ValueError(
             f"{label} has bounds whose shape does not fit its value: {error}"
         ) from None
+    return [allow_for_solver_error(statement), value, low, high]
 
 
 def _bound(bound: Any, default: float) -> Variable:
     return pt.as_tensor_variable(default if bound is None else bound)
 
 
-def _subject(statement: Variable) -> list[Variable]:
+def _subject(statement: Variable, as_tested: Variable) -> list[Variable]:
     """Return the value to report, with its bounds: a comparison's free side, or else the margin."""
     op = statement.owner.op if statement.owner else None
     if isinstance(op, Elemwise) and type(op.scalar_op) in ORDERINGS:
@@ -269,7 +273,7 @@ def _subject(statement: Variable) -> list[Variable]:
             return [small, _bound(None, -np.inf), large]
         if is_fixed(small):
             return [large, small, _bound(None, np.inf)]
-    return [-Grader(signed=True)(statement), _bound(0.0, 0), _bound(None, np.inf)]
+    return [-Grader(signed=True)(as_tested), _bound(0.0, 0), _bound(None, np.inf)]
 
 
 def _check_dims(label: str, statement: Variable, dims: Collection[str], model: pm.Model) -> None:
