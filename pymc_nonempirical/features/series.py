@@ -1,14 +1,19 @@
 """Levels, trends and responses of a time series."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
+from pymc_nonempirical.model.solver_error import has_solver_error
+from pymc_nonempirical.ode.compiled_op import CompiledOp
 from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_times
+from pymc_nonempirical.smc.native import subroutine
 
 _MISMATCH = "There must be one time for each entry along the first axis of the series."
 
@@ -52,8 +57,12 @@ def increasing(y: Any) -> TensorVariable:
 
     It is the smallest step if none is downward, and otherwise minus the total of all falls.
     """
-    steps = pt.diff(as_series(y)[0])
-    return pt.maximum(steps.min(axis=-1), 0) + pt.minimum(steps, 0).sum(axis=-1)
+    y = as_series(y)[0]
+    steps = pt.diff(y)
+    margin = pt.maximum(steps.min(axis=-1), 0) + pt.minimum(steps, 0).sum(axis=-1)
+    # The least rise is never below the margin. But a solver's error excuses it only once, where
+    # step by step it would excuse a long, slow fall.
+    return pt.minimum(margin, LeastRise().broadcast(y, y)) if has_solver_error(y) else margin
 
 
 def decreasing(y: Any) -> TensorVariable:
@@ -126,3 +135,33 @@ def _relative_excursions(output: Any, before: Any, after: Any) -> TensorVariable
     # A slice of a series whose length is not static would not broadcast.
     rest = output[..., 0, None]
     return abs((output - rest) / rest) / stimulus[..., None]
+
+
+@subroutine
+def _least_rise(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    highest, least = -np.inf, np.inf
+    for i in range(1, later.size):
+        highest = np.maximum(highest, earlier[i - 1])
+        least = np.minimum(least, later[i] - highest)
+    return np.asarray(least)
+
+
+class LeastRise(CompiledOp):
+    """The least by which a point of the second series exceeds any earlier point of the first."""
+
+    __props__ = ()
+    gufunc_signature = "(t),(t)->()"
+    public_name = "pne.features.increasing of a solution"
+    cost = 1
+
+    def make_node(self, earlier: TensorVariable, later: TensorVariable) -> Apply:
+        return Apply(self, [earlier, later], [pt.dscalar()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return [()]
+
+    def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
+        return [(node.op(highs[0], lows[1]), node.op(lows[0], highs[1]))]
+
+    def compile(self) -> tuple[Callable, str]:
+        return _least_rise, ""

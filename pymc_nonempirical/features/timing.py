@@ -8,10 +8,15 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
+from pymc_nonempirical.features.noise import Denoise
 from pymc_nonempirical.features.series import as_series
 from pymc_nonempirical.ode.compiled_op import CompiledOp
 from pymc_nonempirical.ode.tensors import as_floats
 from pymc_nonempirical.smc.native import subroutine
+
+# The most, as a share of its range, by which a noisy series must pass its middle for a crossing
+# to count. A wider band would lose the smaller cycles.
+WIDEST_BAND = 0.25
 
 
 def settling_time(y: Any, times: Any, tolerance: Any, target: Any = None) -> TensorVariable:
@@ -50,6 +55,8 @@ def recovery_time(y: Any, times: Any, level: Any) -> TensorVariable:
 def period(y: Any, times: Any) -> TensorVariable:
     """Return the mean time between upward crossings of the middle of a series' range.
 
+    A noisy series is smoothed first, and a crossing counts only if noise cannot explain it.
+
     Parameters
     ----------
     y, times : tensor_like
@@ -61,7 +68,9 @@ def period(y: Any, times: Any) -> TensorVariable:
         With fewer than two crossings it is the span of `times`. It says nothing of amplitude,
         so state `oscillation` too.
     """
-    return Period().broadcast(*as_series(y, times))
+    y, times = as_series(y, times)
+    y, swing = Denoise().broadcast(y)
+    return Period().broadcast(y, times, swing)
 
 
 def _unit(scale: TensorVariable) -> TensorVariable:
@@ -89,14 +98,16 @@ def _last_crossing(excess: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 @subroutine
-def _period(y: np.ndarray, times: np.ndarray) -> np.ndarray:
-    middle = (y.min() + y.max()) / 2
-    first, last, count = 0.0, 0.0, 0
+def _period(y: np.ndarray, times: np.ndarray, swing: Any) -> np.ndarray:
+    middle, band = (y.min() + y.max()) / 2, min(swing.item(), WIDEST_BAND * (y.max() - y.min()))
+    first, last, crossing, count, was_low = 0.0, 0.0, 0.0, 0, False
     for i in range(y.size - 1):
+        was_low |= y[i] < middle - band
         if y[i] < middle <= y[i + 1]:
-            last = _crossing(y, times, i, middle)
-            first = first if count else last
-            count += 1
+            crossing = _crossing(y, times, i, middle)
+        if was_low and y[i + 1] >= middle + band:
+            first, last = first if count else crossing, crossing
+            count, was_low = count + 1, False
     if not np.isfinite(y.sum()):
         return np.asarray(np.nan)
     return np.asarray((last - first) / (count - 1) if count > 1 else times[-1] - times[0])
@@ -104,11 +115,10 @@ def _period(y: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 class _SeriesToTime(CompiledOp):
     __props__ = ()
-    gufunc_signature = "(t),(t)->()"
     cost = 1
 
-    def make_node(self, y: TensorVariable, times: TensorVariable) -> Apply:
-        return Apply(self, [y, times], [pt.dscalar()])
+    def make_node(self, *inputs: TensorVariable) -> Apply:
+        return Apply(self, inputs, [pt.dscalar()])
 
     def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
         return [()]
@@ -117,7 +127,11 @@ class _SeriesToTime(CompiledOp):
 class LastCrossing(_SeriesToTime):
     """The time from which a series stays at or below zero."""
 
+    gufunc_signature = "(t),(t)->()"
     public_name = "A settling or recovery time"
+
+    def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
+        return [(node.op(lows[0], node.inputs[1]), node.op(highs[0], node.inputs[1]))]
 
     def compile(self) -> tuple[Callable, str]:
         return _last_crossing, ""
@@ -126,6 +140,7 @@ class LastCrossing(_SeriesToTime):
 class Period(_SeriesToTime):
     """See `period`."""
 
+    gufunc_signature = "(t),(t),()->()"
     public_name = "pne.features.period"
 
     def compile(self) -> tuple[Callable, str]:

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
+from pymc_nonempirical.features.noise import Denoise
 from pymc_nonempirical.features.series import as_series
 from pymc_nonempirical.ode.compiled_op import CompiledOp
 from pymc_nonempirical.ode.tensors import as_floats
@@ -37,6 +38,8 @@ class Peaks(NamedTuple):
 def peaks(y: Any, times: Any = None, count: int = 1) -> Peaks:
     """Return the most prominent peaks of a series. Its ends are not peaks.
 
+    A noisy series is smoothed first.
+
     A shoulder, where the series flattens without turning, stands in for a missing peak, so that
     the sampler has a slope to follow. Its prominence is negative, and nears 0 as it flattens;
     with no shoulder, the last point stands in, below -1. So beside any constraint on heights or
@@ -51,7 +54,8 @@ def peaks(y: Any, times: Any = None, count: int = 1) -> Peaks:
     count : int
         How many peaks to return.
     """
-    found = FindPeaks(_whole(count, "count", 1)).broadcast(*as_series(y, times))
+    y, times = as_series(y, times)
+    found = FindPeaks(_whole(count, "count", 1)).broadcast(Denoise().broadcast(y)[0], times)
     return Peaks(*(pt.moveaxis(part, -1, 0) for part in found))
 
 
@@ -68,7 +72,8 @@ def has_peaks(
         The number of peaks.
     prominence : tensor_like, optional
         How prominent a peak must be to count, in the units of `y`. By default it is 1% of the
-        series' range, plus 1e-5 of its magnitude so that a solver's noise does not count.
+        series' range, plus 1e-5 of its magnitude so that a solver's error does not count, plus
+        the largest swing that the series' own noise may make.
     exactly : bool
         If False, further peaks are allowed.
     """
@@ -76,6 +81,7 @@ def has_peaks(
     ranked = pt.sort(peaks(y, count=count + exactly).prominence, axis=0)
     if prominence is None:
         prominence = 0.01 * (y.max(axis=0) - y.min(axis=0)) + 1e-5 * abs(y).max(axis=0)
+        prominence += Denoise().broadcast(as_series(y)[0])[1]
     margins = ranked - as_floats(prominence)
     if not exactly:
         return margins[0]
@@ -228,6 +234,17 @@ class FindPeaks(CompiledOp):
 
     def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
         return [(self.count,)] * len(node.outputs)
+
+    def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
+        height, time, prominence = node.outputs
+        error = (highs[0] - lows[0]).max(axis=-1, keepdims=True) / 2
+        # A peak within the error may not exist. The grade of a missing peak has no unit.
+        swing = pt.switch(prominence > 0, 2 * error, 0.0)
+        return [
+            (height - error, height + error),
+            (time, time),
+            (prominence - swing, prominence + swing),
+        ]
 
     def compile(self) -> tuple[Callable, str]:
         count = self.count
