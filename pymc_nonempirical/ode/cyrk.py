@@ -37,7 +37,6 @@ _solve = external(
 )
 _succeeded = external("cyrk_success", _api.get_success_func_ptr(), types.uint8(_word))
 _rows = external("cyrk_size", _api.get_size_func_ptr(), _word(_word))
-_steps = external("cyrk_steps", _api.get_steps_taken_func_ptr(), _word(_word))
 _solution = external("cyrk_y", _api.get_y_func_ptr(), DOUBLES(_word))
 _last_state = external("cyrk_y_now", _api.get_y_now_ptr_func_ptr(), DOUBLES(_word))
 _free = external("cyrk_free", _api.get_free_func_ptr(), types.void(_word))
@@ -47,31 +46,37 @@ _SOLVED, _FAILED, _BLEW_UP = range(3)
 
 @subroutine
 def advance(
-    problem: Any, start: float, y0: np.ndarray, times: np.ndarray, max_steps: int, out: np.ndarray
-) -> int:
-    """Solve one smooth segment into the flat array `out`. Return the steps taken, or -1.
+    problem: Any,
+    start: float,
+    y0: np.ndarray,
+    stops: np.ndarray,
+    work: np.ndarray,
+    max_steps: int,
+    out: np.ndarray,
+) -> bool:
+    """Solve one smooth segment into the flat array `out`, and say whether that succeeded.
 
-    `times` increase strictly from `start`, and are overwritten. `problem` holds the address of the
-    right-hand side, its context, rtol and atol as arrays, and the longest step.
+    `stops` increase strictly from `start`, and `work` is at least as long. `problem` holds the
+    address of the right-hand side, its context, rtol and atol as arrays, and the longest step.
     """
     # A clock that starts at 0 allows the very short first steps that follow a jump.
-    context = problem[1]
-    context[ORIGIN], context[LATEST] = start, times[-1]
+    context, times = problem[1], work[: stops.size]
+    context[ORIGIN], context[LATEST] = start, stops[-1]
     for i in range(times.size):
-        times[i] -= start
+        times[i] = stops[i] - start
         if i and times[i] <= times[i - 1]:
             times[i] = np.nextafter(times[i - 1], np.inf)
-    outcome, steps = _FAILED, 0
+    outcome = _FAILED
     # LSODA now and then misses that a problem is stiff, as when it starts at rest.
     for method in (_TSIT5, _LSODA, _BDF):
         if method == _TSIT5 and not _may_be_easy(problem, y0, times[-1]):
             continue
         budget = min(max_steps, EXPLICIT_STEPS) if method == _TSIT5 else max_steps
-        outcome, steps = _attempt(problem, y0, times, method, budget, out)
+        outcome = _attempt(problem, y0, times, method, budget, out)
         if outcome == _SOLVED or (outcome == _BLEW_UP and method == _LSODA):
             break
     context[ORIGIN], context[LATEST] = 0.0, np.inf
-    return steps if outcome == _SOLVED else -1
+    return outcome == _SOLVED
 
 
 @subroutine
@@ -97,8 +102,8 @@ def _may_be_easy(problem: Any, y0: np.ndarray, duration: float) -> bool:
 @subroutine
 def _attempt(
     problem: Any, y0: np.ndarray, times: np.ndarray, method: int, max_steps: int, out: np.ndarray
-) -> tuple[int, int]:
-    """Solve with one method. Return the outcome and the number of steps."""
+) -> int:
+    """Solve with one method, and return the outcome."""
     rhs, context, rtol, atol, max_step = problem
     result = _solve(
         rhs, 0.0, times[-1], y0.ctypes, y0.size, method, times.size + 1, 0,
@@ -106,7 +111,7 @@ def _attempt(
         False, times.ctypes, times.size, 0, 0, 0,
         rtol.ctypes, rtol.size, atol.ctypes, atol.size, max_step, 0.0, True,
     )  # fmt: skip
-    outcome, steps = _FAILED, _steps(result)
+    outcome = _FAILED
     if _succeeded(result) and _rows(result) == times.size:
         solution = carray(_solution(result), out.size)
         for i in range(out.size):
@@ -116,4 +121,4 @@ def _attempt(
     elif _BLOW_UP * (1 + largest(y0)) < largest(carray(_last_state(result), y0.size)) < np.inf:
         outcome = _BLEW_UP
     _free(result)
-    return outcome, steps
+    return outcome

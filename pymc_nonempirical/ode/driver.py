@@ -19,6 +19,29 @@ _vector = types.Array(_double, 1, "A", readonly=True)
 
 
 @subroutine
+def _record(state: np.ndarray, times: np.ndarray, until: float, row: int, out: np.ndarray) -> int:
+    """Write the state for each time from `row` on that is not after `until`; return the next row."""
+    while row < times.size and times[row] <= until:
+        for i in range(state.size):
+            out[row, i] = state[i]
+        row += 1
+    return row
+
+
+@subroutine
+def _list_stops(times: np.ndarray, row: int, end: float, stops: np.ndarray) -> int:
+    """List each time from `row` on that is before `end`, once, and then `end`. Return how many."""
+    count = 0
+    while row < times.size and times[row] < end:
+        if not count or times[row] > stops[count - 1]:
+            stops[count] = times[row]
+            count += 1
+        row += 1
+    stops[count] = end
+    return count + 1
+
+
+@subroutine
 def _run(
     problem: Any,
     y0: np.ndarray,
@@ -28,45 +51,30 @@ def _run(
     out: np.ndarray,
     peaks: np.ndarray,
 ) -> bool:
-    """Solve segment by segment, and note each state's largest magnitude. Say if it succeeded."""
-    size, row = y0.size, 0
-    state, stops, path = y0.copy(), np.empty(times.size + 1), np.empty((times.size + 1) * size)
+    """Solve segment by segment, and note each state's largest magnitude. Say if it succeeded.
+
+    Only `state` passes from one segment to the next, so a jump in it belongs between two.
+    """
+    size, row, most = y0.size, 0, times.size + 1
+    work = np.empty(size + most * (size + 2))
+    state, stops = work[:size], work[size : size + most]
+    elapsed, path = work[size + most : size + 2 * most], work[size + 2 * most :]
     for i in range(size):
-        peaks[i] = abs(y0[i])
+        state[i], peaks[i] = y0[i], abs(y0[i])
     for k in range(len(segments)):
         start, end = segments[k, 0], segments[k, 1]
-        while row < times.size and times[row] <= start:
-            for i in range(size):
-                out[row, i] = state[i]
-            row += 1
+        row = _record(state, times, start, row, out)
         if end <= start:
             continue
-        # The solver takes each time once, and the end of the segment last.
-        count, beyond = 0, row
-        while beyond < times.size and times[beyond] < end:
-            if not count or times[beyond] > stops[count - 1]:
-                stops[count] = times[beyond]
-                count += 1
-            beyond += 1
-        stops[count] = end
-        count += 1
-        steps = cyrk.advance(problem, start, state, stops[:count], max_steps, path[: count * size])
-        max_steps -= steps
-        if steps < 0 or (max_steps <= 0 and k + 1 < len(segments)):
+        count = _list_stops(times, row, end, stops)
+        solved = path[: count * size]
+        if not cyrk.advance(problem, start, state, stops[:count], elapsed, max_steps, solved):
             return False
-        stop = -1
-        for j in range(row, beyond):
-            stop += j == row or times[j] > times[j - 1]
+        for j in range(count):
             for i in range(size):
-                out[j, i] = path[stop * size + i]
-                peaks[i] = max(peaks[i], abs(out[j, i]))
-        row = beyond
-        for i in range(size):
-            state[i] = path[(count - 1) * size + i]
-            peaks[i] = max(peaks[i], abs(state[i]))
-    for j in range(row, times.size):
-        for i in range(size):
-            out[j, i] = state[i]
+                state[i] = solved[j * size + i]
+                peaks[i] = max(peaks[i], abs(state[i]))
+            row = _record(state, times, stops[j], row, out)
     return len(segments) > 0
 
 

@@ -88,7 +88,8 @@ class Survey(NamedTuple):
         Where to split the interval, whether a curve turned at its start, and a zero to make the
         length that of the times. It is None if no interval needs examining.
     opaque : bool
-        Whether time passes through an operation about which nothing is known.
+        Whether time is compared with the state, or passes through an operation about which nothing
+        is known.
     """
 
     verdict: Any
@@ -102,14 +103,19 @@ def survey(slope: Variable, t: Variable, y: Variable, times: Variable, finest: V
     """
     surveyor = _Surveyor(t, times, finest)
     slope = _inlined(slope)
-    of_state, forcings = {y}, [slope]
+    # A delay is time plus a function of the state: where it crosses a level is not known ahead.
+    of_state, delays, forcings = {y}, set(), [slope]
     for node in toposort([slope]):
         if of_state.intersection(node.inputs):
             of_state.update(node.outputs)
             forcings += node.inputs
+            forms = {surveyor.courses[v].form for v in node.inputs if v in surveyor.courses}
+            op, is_delay = _scalar_op(node), not delays.isdisjoint(node.inputs)
+            if is_delay or (Form.LINEAR in forms and isinstance(op, ps.Add | ps.Sub)):
+                delays.update(node.outputs)
+            surveyor.opaque |= isinstance(op, _ORDERINGS) and (is_delay or Form.LINEAR in forms)
             # An inner graph may do anything with the time that it is given.
-            timed = any(variable in surveyor.courses for variable in node.inputs)
-            surveyor.opaque |= timed and not _is_known(node)
+            surveyor.opaque |= bool(forms) and not _is_known(node)
         else:
             surveyor.visit(node)
     split = _earliest([surveyor.course(v).split for v in dict.fromkeys(forcings)])

@@ -68,9 +68,9 @@ def solve(
     hold : int, sequence of int or boolean tensor_like, optional
         States that stay at their value in `y0`.
     max_step : float
-        The longest step. Pulses in time are found without it.
+        The longest step. A pulse that depends on time alone is found without it.
     max_steps : int
-        The number of steps after which the solve gives up.
+        The number of steps between two breakpoints after which a method gives up.
 
     Returns
     -------

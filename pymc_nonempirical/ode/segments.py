@@ -11,8 +11,9 @@ RESOLUTION = 4 * _EPS
 # Smooth curves are examined down to this share of the time elapsed. The floor bounds the work
 # where interval arithmetic overestimates, as on the difference of two nearly equal terms.
 FINEST = 1e-3
-# Examining an interval costs about a tenth of a step, so this keeps the two budgets level.
-INTERVALS_PER_STEP = 10
+# The intervals that may be examined, for each of `max_steps`. A breakpoint takes about five, so the
+# default allows for the knots of an hourly table over twenty years.
+INTERVALS_PER_STEP = 50
 
 
 @subroutine
@@ -43,9 +44,9 @@ def find_segments(
             before, start = start, trial
             trial = suspect if suspect > start else min(start + 2 * max(length, resolution), end)
         elif length > 3 * resolution:
-            # Every second guess is at most a half, as the secant may creep on a curve.
+            # Two secant steps bracket a linear crossing. On a curve they may creep, so then bisect.
             splits += 1
-            share = min(share, 1.0 if splits % 2 else 0.5) if share >= 0 else 0.5
+            share = share if share >= 0 and splits % 3 else 0.5
             guess = start + share * length
             suspect, trial = trial, max(guess - RESOLUTION * abs(guess), start + 2 * resolution)
         elif np.isnan(share) and trial < end:
