@@ -8,15 +8,16 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.features.noise import Denoise
+from pymc_nonempirical.features import noise
+from pymc_nonempirical.features.noise import denoise, median
 from pymc_nonempirical.features.series import as_series
-from pymc_nonempirical.ode.compiled_op import CompiledOp
+from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.tensors import as_floats
 from pymc_nonempirical.smc.native import subroutine
 
 # The most, as a share of its range, by which a noisy series must pass its middle for a crossing
 # to count. A wider band would lose the smaller cycles.
-WIDEST_BAND = 0.25
+WIDEST_BAND = 0.15
 
 
 def settling_time(y: Any, times: Any, tolerance: Any, target: Any = None) -> TensorVariable:
@@ -69,7 +70,7 @@ def period(y: Any, times: Any) -> TensorVariable:
         so state `oscillation` too.
     """
     y, times = as_series(y, times)
-    y, swing = Denoise().broadcast(y)
+    y, swing = denoise(y)
     return Period().broadcast(y, times, swing)
 
 
@@ -98,19 +99,52 @@ def _last_crossing(excess: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 @subroutine
-def _period(y: np.ndarray, times: np.ndarray, swing: Any) -> np.ndarray:
-    middle, band = (y.min() + y.max()) / 2, min(swing.item(), WIDEST_BAND * (y.max() - y.min()))
-    first, last, crossing, count, was_low = 0.0, 0.0, 0.0, 0, False
+def _typical_range(y: np.ndarray) -> tuple[float, float]:
+    """The median extremes of the three thirds of a series, which no one outlier can move."""
+    lows, highs = np.empty(3), np.empty(3)
+    for k in range(3):
+        third = y[k * y.size // 3 : (k + 1) * y.size // 3]
+        lows[k], highs[k] = third.min(), third.max()
+    return median(lows), median(highs)
+
+
+@subroutine
+def _upward_crossings(y: np.ndarray, times: np.ndarray, level: float, band: float) -> np.ndarray:
+    """The times at which a series crosses a level on its way from `band` below to `band` above."""
+    found, count, was_low = np.empty(y.size), 0, False
     for i in range(y.size - 1):
-        was_low |= y[i] < middle - band
-        if y[i] < middle <= y[i + 1]:
-            crossing = _crossing(y, times, i, middle)
-        if was_low and y[i + 1] >= middle + band:
-            first, last = first if count else crossing, crossing
+        was_low |= y[i] < level - band
+        if y[i] < level <= y[i + 1]:
+            found[count] = _crossing(y, times, i, level)
+        if was_low and y[i + 1] >= level + band:
             count, was_low = count + 1, False
+    return found[:count]
+
+
+@subroutine
+def _count_cycles(crossings: np.ndarray) -> int:
+    """Count the typical gaps between crossings, of which noise may have hidden or added some."""
+    gaps = np.empty(crossings.size - 1)
+    for i in range(gaps.size):
+        gaps[i] = crossings[i + 1] - crossings[i]
+    typical, cycles = median(gaps), 0
+    for gap in gaps:
+        cycles += round(gap / typical) if typical > 0 else 1
+    return cycles
+
+
+@subroutine
+def _period(y: np.ndarray, times: np.ndarray, swing: Any) -> np.ndarray:
     if not np.isfinite(y.sum()):
         return np.asarray(np.nan)
-    return np.asarray((last - first) / (count - 1) if count > 1 else times[-1] - times[0])
+    is_noisy = swing.item() > 0
+    low, high = _typical_range(y) if is_noisy else (y.min(), y.max())
+    band = min(swing.item() / 2, WIDEST_BAND * (high - low))
+    crossings = _upward_crossings(y, times, (low + high) / 2, band)
+    if crossings.size < 2 or high - low < swing.item() / 2:
+        return np.asarray(times[-1] - times[0])
+    cycles = _count_cycles(crossings) if is_noisy else crossings.size - 1
+    return np.asarray((crossings[-1] - crossings[0]) / cycles)
 
 
 class _SeriesToTime(CompiledOp):
@@ -143,5 +177,5 @@ class Period(_SeriesToTime):
     gufunc_signature = "(t),(t),()->()"
     public_name = "pne.features.period"
 
-    def compile(self) -> tuple[Callable, str]:
-        return _period, ""
+    def compile(self) -> tuple[Callable, str | None]:
+        return _period, cache_key(noise)

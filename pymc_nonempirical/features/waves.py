@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.features.noise import Denoise
+from pymc_nonempirical.features.noise import denoise
 from pymc_nonempirical.features.series import as_series
 from pymc_nonempirical.ode.compiled_op import CompiledOp
 from pymc_nonempirical.ode.tensors import as_floats
@@ -55,7 +55,7 @@ def peaks(y: Any, times: Any = None, count: int = 1) -> Peaks:
         How many peaks to return.
     """
     y, times = as_series(y, times)
-    found = FindPeaks(_whole(count, "count", 1)).broadcast(Denoise().broadcast(y)[0], times)
+    found = FindPeaks(_whole(count, "count", 1)).broadcast(denoise(y)[0], times)
     return Peaks(*(pt.moveaxis(part, -1, 0) for part in found))
 
 
@@ -81,7 +81,7 @@ def has_peaks(
     ranked = pt.sort(peaks(y, count=count + exactly).prominence, axis=0)
     if prominence is None:
         prominence = 0.01 * (y.max(axis=0) - y.min(axis=0)) + 1e-5 * abs(y).max(axis=0)
-        prominence += Denoise().broadcast(as_series(y)[0])[1]
+        prominence += denoise(as_series(y)[0])[1]
     margins = ranked - as_floats(prominence)
     if not exactly:
         return margins[0]

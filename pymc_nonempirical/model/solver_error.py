@@ -67,7 +67,7 @@ def allow_for_solver_error(statement: Variable) -> Variable:
     """
     known: dict[Variable, Bounds] = {}
     for node in toposort([statement], blockers=_draws(statement)):
-        if _is_approximate(node) or not known.keys().isdisjoint(node.inputs):
+        if is_solution(node.outputs[0]) or not known.keys().isdisjoint(node.inputs):
             operands = [known.get(variable, (variable, variable)) for variable in node.inputs]
             known.update(zip(node.outputs, _bounds(node, operands), strict=False))
     return known[statement][1] if statement in known else statement
@@ -75,21 +75,27 @@ def allow_for_solver_error(statement: Variable) -> Variable:
 
 def has_solver_error(variable: Variable) -> bool:
     """Say whether a solver feeds a variable."""
-    return any(map(_is_approximate, toposort([variable], blockers=_draws(variable))))
+    return any(map(is_solution, ancestors([variable], blockers=_draws(variable))))
+
+
+def is_solution(variable: Variable) -> bool:
+    """Say whether a variable comes straight from a solver."""
+    return variable.owner is not None and getattr(_core(variable.owner), "is_approximate", False)
+
+
+def is_draw(variable: Variable) -> bool:
+    """Say whether a variable comes straight from a random generator."""
+    node = variable.owner
+    return node is not None and any(isinstance(given.type, RandomType) for given in node.inputs)
 
 
 def _draws(variable: Variable) -> list[Variable]:
     """Return the random variables, which are exact whatever their parameters are."""
-    is_draw = lambda v: v.owner and any(isinstance(i.type, RandomType) for i in v.owner.inputs)
     return list(filter(is_draw, ancestors([variable])))
 
 
 def _core(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
-
-
-def _is_approximate(node: Apply) -> bool:
-    return getattr(_core(node), "is_approximate", False)
 
 
 def _bounds(node: Apply, operands: list[Bounds]) -> list[Bounds]:

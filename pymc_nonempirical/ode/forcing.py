@@ -119,7 +119,7 @@ def survey(slope: Variable, t: Variable, y: Variable, times: Variable, finest: V
         else:
             surveyor.visit(node)
     split = _earliest([surveyor.course(v).split for v in dict.fromkeys(forcings)])
-    if split is None:
+    if split is None or surveyor.is_one_ramp(forcings):
         return Survey(None, surveyor.opaque)
     turned = reduce(pt.or_, surveyor.turns, pt.constant(False))
     return Survey(pt.stack([split, turned.astype("float64"), np.float64(0)]), surveyor.opaque)
@@ -132,6 +132,12 @@ class _Surveyor:
         self.is_long = end - start > finest
         self.turns: list[Variable] = []
         self.opaque = False
+        self.is_monotone = True
+
+    def is_one_ramp(self, forcings: list[Variable]) -> bool:
+        """Whether the forcing is one smooth, monotone number, which no step can pass over."""
+        timed = {variable for variable in forcings if variable in self.courses}
+        return self.is_monotone and len(timed) == 1 and all(timed.pop().type.broadcastable)
 
     def course(self, variable: Variable) -> Course:
         return self.courses.get(variable) or Course(Form.CONSTANT, *[variable] * 5)
@@ -149,7 +155,10 @@ class _Surveyor:
         operands = [self.course(variable) for variable in node.inputs]
         form = _form(node, operands)
         self.opaque |= not _is_known(node)
-        split = _earliest([*_inherited_splits(node, operands), *self.breakpoints(node, operands)])
+        own = self.breakpoints(node, operands)
+        is_smooth = not own or isinstance(_scalar_op(node), _EDGES)
+        self.is_monotone &= is_smooth and form <= Form.MONOTONE
+        split = _earliest([*_inherited_splits(node, operands), *own])
         cycling = _earliest([operand.cycling for operand in operands])
         if isinstance(_scalar_op(node), ps.Sin | ps.Cos) and form is Form.WAVE:
             cycling = _earliest([cycling, _halve(operands[0].high - operands[0].low > np.pi)])

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ode import lowering, scales, segments
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.ode.error_bounds import ErrorBounds
 from pymc_nonempirical.ode.lowering import lower
 from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_budget, check_times
@@ -22,9 +23,6 @@ _DRIVER = "pymc_nonempirical.ode.driver"
 _MIN_RTOL = 100 * np.finfo(float).eps
 # The fewest steps in a run whose forcing cannot be examined: a twentieth of the default budget.
 BLIND_STEPS = 1000
-# A bound on the error of a solution, in tolerances of one step. A state that has levelled off was
-# measured to stray by up to 5, and the solver tests only the root mean square over the states.
-ERROR_IN_TOLERANCES = 10
 # As shares of the horizon. The early times show how large each state becomes. The last three are
 # irrational fractions, so that a period is unlikely to divide both gaps.
 _RUN_TO_REST = np.r_[np.logspace(-14, -1, 14), 2 / np.pi, np.e / np.pi, 1]
@@ -177,17 +175,9 @@ class Solve(CompiledOp):
 
     def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
         """Return bounds on the exact solution, given bounds on the inputs."""
-        states, as_row = node.outputs[0], lambda vector: vector[..., None, :]
-        y0 = as_row(node.inputs[0])
-        tolerance = as_row(self.absolute_tolerance(node)) + self.settings.rtol * abs(states)
-        factor = ERROR_IN_TOLERANCES * pt.sqrt(y0.shape[-1].astype("float64"))
-        # A state that has not moved at all is exact.
-        error = pt.switch(pt.eq(states, y0), 0.0, factor * tolerance)
-        if lows[0] is not highs[0]:
-            # The error of an earlier solve fades as the state does.
-            kept = pt.switch(abs(states) < abs(y0), abs(states / y0), 1.0)
-            error += kept * as_row(highs[0] - lows[0]) / 2
-        return [(states - error, states + error)]
+        rtol, atol = pt.constant(self.settings.rtol, dtype="float64"), self.absolute_tolerance(node)
+        starts = node.inputs[0], lows[0], highs[0]
+        return [tuple(ErrorBounds().broadcast(node.outputs[0], *starts, rtol, atol))]
 
     def compile(self) -> tuple[Callable, str | None]:
         run, key = self.compile_run()

@@ -1,0 +1,61 @@
+"""How far the exact solution may lie from the computed one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.tensor import TensorVariable
+
+from pymc_nonempirical.ode.compiled_op import CompiledOp
+from pymc_nonempirical.smc.native import subroutine
+
+# The error of a solution, in tolerances of one step. A state that has levelled off was measured to
+# stray by up to 5. The solver tests only the root mean square over the states, so one state of n
+# may stray sqrt(n) times as far.
+ERROR_IN_TOLERANCES = 10
+
+
+@subroutine
+def _error_bounds(
+    states: np.ndarray,
+    y0: np.ndarray,
+    y0_low: np.ndarray,
+    y0_high: np.ndarray,
+    rtol: Any,
+    atol: np.ndarray,
+) -> tuple:
+    bounds = np.empty((2, *states.shape))
+    factor, relative = ERROR_IN_TOLERANCES * np.sqrt(y0.size), rtol.item()
+    for i in range(y0.size):
+        absolute, inherited = atol[i % atol.size], (y0_high[i] - y0_low[i]) / 2
+        for row in range(len(states)):
+            state = states[row, i]
+            # A state that has not moved at all has gained no error.
+            error = 0.0 if state == y0[i] else factor * (absolute + relative * abs(state))
+            if inherited:
+                # The error of an earlier solve fades as the state does.
+                error += inherited * (abs(state / y0[i]) if abs(state) < abs(y0[i]) else 1.0)
+            bounds[0, row, i], bounds[1, row, i] = state - error, state + error
+    return bounds[0], bounds[1]
+
+
+class ErrorBounds(CompiledOp):
+    """Maps a solution, its start, bounds on that start, rtol and atol to a lower and upper bound.
+
+    It is one Op, and not a graph, so that it is compiled once for all models.
+    """
+
+    __props__ = ()
+    gufunc_signature = "(t,n),(n),(n),(n),(),(a)->(t,n),(t,n)"
+    public_name = "pne.ode.solve"
+    cost = 0
+
+    def make_node(self, states: TensorVariable, *others: TensorVariable) -> Apply:
+        return Apply(self, [states, *others], [states.type(), states.type()])
+
+    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
+        return [shapes[0], shapes[0]]
+
+    def compile(self) -> tuple[Callable, str]:
+        return _error_bounds, ""
