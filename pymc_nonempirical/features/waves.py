@@ -238,12 +238,12 @@ class FindPeaks(CompiledOp):
     def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
         height, time, prominence = node.outputs
         error = (highs[0] - lows[0]).max(axis=-1, keepdims=True) / 2
-        # A peak within the error may not exist. The grade of a missing peak has no unit.
-        swing = pt.switch(prominence > 0, 2 * error, 0.0)
+        # The grade of a missing peak has no unit, and a ripple within the error earns no credit.
+        less, more = (pt.switch(prominence > least, 2 * error, 0.0) for least in (0, 2 * error))
         return [
             (height - error, height + error),
             (time, time),
-            (prominence - swing, prominence + swing),
+            (prominence - less, prominence + more),
         ]
 
     def compile(self) -> tuple[Callable, str]:

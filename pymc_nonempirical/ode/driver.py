@@ -7,11 +7,11 @@ from numba import njit, types
 
 from pymc_nonempirical.ode import cyrk
 from pymc_nonempirical.ode.lowering import new_context
-from pymc_nonempirical.ode.scales import ROUNDING, guess_tolerances, largest, tighten
+from pymc_nonempirical.ode.scales import ROUNDING, guess_tolerances, largest, loosen, tighten
 from pymc_nonempirical.ode.segments import find_segments
 from pymc_nonempirical.smc.native import subroutine
 
-# Each repeat follows a small state at least six decades further down.
+# Each repeat follows a small state at least seven decades further down.
 MOST_REPEATS = 3
 
 _word, _double = types.intp, types.float64
@@ -125,6 +125,10 @@ def integrate(
 
     problem = (rhs, context, relative, atol, max_step)
     solved = _run(problem, start, times, segments, max_steps, out, peaks)
+    if not solved and not given_atol.size and loosen(atol, start):
+        # The smallest states may hold nothing but rounding error. If they hold more, the next
+        # solve is tight again, and fails.
+        solved = _run(problem, start, times, segments, max_steps, out, peaks)
     for _ in range(MOST_REPEATS if solved and not given_atol.size else 0):
         tighter = atol.copy()
         unresolved = tighten(tighter, peaks)

@@ -14,6 +14,31 @@ from pymc_nonempirical.smc.native import subroutine
 # stray by up to 5. The solver tests only the root mean square over the states, so one state of n
 # may stray sqrt(n) times as far.
 ERROR_IN_TOLERANCES = 10
+# The share by which that error grows at each crest or trough. An undamped oscillation forgets
+# nothing, and its amplitude was measured to drift by 2 to 3 tolerances between two turns.
+DRIFT_PER_TURN = 0.5
+
+
+@subroutine
+def _own_error(
+    path: np.ndarray, start: float, relative: float, absolute: float, out: np.ndarray
+) -> None:
+    """Estimate the error that one solve has added to one state, at each time."""
+    extreme, last_turn, direction, amplitude, growth = start, 0.0, 0.0, 0.0, 1.0
+    for row in range(path.size):
+        state = path[row]
+        error = absolute + growth * relative * max(abs(state), amplitude)
+        # A state that has not moved at all is exact.
+        out[row] = 0.0 if state == start else error
+        if (state - extreme) * direction > 0:
+            extreme = state
+        elif abs(state - extreme) > 2 * error:
+            if direction:
+                # A state that swings through zero keeps its error as it passes.
+                swings = (extreme < 0) != (last_turn < 0)
+                amplitude = min(abs(extreme), abs(last_turn)) if swings else 0.0
+                last_turn, growth = extreme, growth + DRIFT_PER_TURN
+            direction, extreme = 1.0 if state > extreme else -1.0, state
 
 
 @subroutine
@@ -26,13 +51,13 @@ def _error_bounds(
     atol: np.ndarray,
 ) -> tuple:
     bounds = np.empty((2, *states.shape))
-    factor, relative = ERROR_IN_TOLERANCES * np.sqrt(y0.size), rtol.item()
+    factor = ERROR_IN_TOLERANCES * np.sqrt(y0.size)
+    relative = factor * rtol.item()
     for i in range(y0.size):
-        absolute, inherited = atol[i % atol.size], (y0_high[i] - y0_low[i]) / 2
+        errors, inherited = bounds[0, :, i], (y0_high[i] - y0_low[i]) / 2
+        _own_error(states[:, i], y0[i], relative, factor * atol[i % atol.size], errors)
         for row in range(len(states)):
-            state = states[row, i]
-            # A state that has not moved at all has gained no error.
-            error = 0.0 if state == y0[i] else factor * (absolute + relative * abs(state))
+            state, error = states[row, i], errors[row]
             if inherited:
                 # The error of an earlier solve fades as the state does.
                 error += inherited * (abs(state / y0[i]) if abs(state) < abs(y0[i]) else 1.0)
