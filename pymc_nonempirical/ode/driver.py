@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import cfunc, types
 
 from pymc_nonempirical.ode import cyrk
 from pymc_nonempirical.ode.lowering import new_context
+from pymc_nonempirical.ode.native import external_address
 from pymc_nonempirical.ode.scales import ROUNDING, guess_tolerances, largest, loosen, tighten
 from pymc_nonempirical.ode.segments import find_segments
 from pymc_nonempirical.smc.native import subroutine
@@ -78,14 +79,50 @@ def _run(
     return len(segments) > 0
 
 
-@njit(
-    types.Tuple([_double[:, ::1], _double[::1]])(
-        *(_word, _word, _vector, _vector, _double, _vector, _double, _vector, _double, _word, _word)
+@subroutine
+def _run_to_scale(
+    problem: Any,
+    y0: np.ndarray,
+    times: np.ndarray,
+    segments: np.ndarray,
+    max_steps: int,
+    out: np.ndarray,
+    peaks: np.ndarray,
+) -> bool:
+    """Like `_run`, but choose the absolute tolerances, and repeat if the guess was too coarse."""
+    rhs, context, rtol, atol, max_step = problem
+    guess_tolerances(rhs, context, y0, segments, atol)
+    solved = _run(problem, y0, times, segments, max_steps, out, peaks)
+    if not solved and loosen(atol, y0):
+        # The smallest states may hold nothing but rounding error. If they hold more, the next
+        # solve is tight again, and fails.
+        solved = _run(problem, y0, times, segments, max_steps, out, peaks)
+    for _ in range(MOST_REPEATS if solved else 0):
+        tighter = atol.copy()
+        unresolved = tighten(tighter, peaks)
+        if not unresolved:
+            break
+        may_be_rounding, again = unresolved < ROUNDING * largest(peaks), np.empty_like(out)
+        stricter = (rhs, context, rtol, tighter, max_step)
+        if not _run(stricter, y0, times, segments, max_steps, again, peaks):
+            # No tolerance can resolve rounding error, and the last solution stands.
+            return may_be_rounding
+        for i in range(y0.size):
+            atol[i] = tighter[i]
+            for row in range(times.size):
+                out[row, i] = again[row, i]
+    return solved
+
+
+@cfunc(
+    _double(
+        *(_word, _word, _vector, _vector, _double, _vector),
+        *(_double, _vector, _double, _word, _word, _double[:, ::1], _double[::1]),
     ),
     cache=True,
-    nogil=True,
+    error_model="numpy",
 )
-def integrate(
+def _integrate(
     rhs: int,
     survey: int,
     y0: np.ndarray,
@@ -97,50 +134,35 @@ def integrate(
     max_step: float,
     min_steps: int,
     max_steps: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the state at each time, or NaN throughout, and the absolute tolerances used.
+    out: np.ndarray,
+    atol: np.ndarray,
+) -> float:
+    """Write the state at each time and the absolute tolerances used. Return 1, or 0 on failure.
 
     `rhs` and `survey` are the addresses of C functions. An empty `given_atol` asks for the default.
     """
     size = y0.size
-    out, atol, work = np.empty((times.size, size)), np.zeros(size), np.empty(2 * size + 1)
-    start, peaks, relative = work[:size], work[size:-1], work[-1:]
     valid, end = np.isfinite(t0) and largest(y0) < np.inf and given_atol.size in (0, 1, size), t0
     for time in times:
         valid, end = valid and end <= time < np.inf, time
     if not valid:
-        out.fill(np.nan)
-        return out, atol
+        return 0.0
 
+    work = np.empty(2 * size + 1)
+    start, peaks, relative = work[:size], work[size:-1], work[-1:]
     context = new_context(size, parameters)
     context[0] = 3  # The survey maps three times to three numbers.
     segments = find_segments(survey if end > t0 else 0, context, t0, end, max_steps)
     context[0], relative[0] = size, rtol
     for i in range(size):
         start[i] = y0[i]
-        atol[i] = given_atol[i % given_atol.size] if given_atol.size else 0.0
+    problem = (rhs, context, relative, atol, (end - t0) / min_steps if min_steps else max_step)
     if not given_atol.size:
-        guess_tolerances(rhs, context, start, segments, atol)
-    max_step = (end - t0) / min_steps if min_steps else max_step
+        return _run_to_scale(problem, start, times, segments, max_steps, out, peaks)
+    for i in range(size):
+        atol[i] = given_atol[i % given_atol.size]
+    return _run(problem, start, times, segments, max_steps, out, peaks)
 
-    problem = (rhs, context, relative, atol, max_step)
-    solved = _run(problem, start, times, segments, max_steps, out, peaks)
-    if not solved and not given_atol.size and loosen(atol, start):
-        # The smallest states may hold nothing but rounding error. If they hold more, the next
-        # solve is tight again, and fails.
-        solved = _run(problem, start, times, segments, max_steps, out, peaks)
-    for _ in range(MOST_REPEATS if solved and not given_atol.size else 0):
-        tighter = atol.copy()
-        unresolved = tighten(tighter, peaks)
-        if not unresolved:
-            break
-        may_be_rounding, again = unresolved < ROUNDING * largest(peaks), np.empty_like(out)
-        problem = (rhs, context, relative, tighter, max_step)
-        if not _run(problem, start, times, segments, max_steps, again, peaks):
-            # No tolerance can resolve rounding error, and the last solution stands.
-            solved = may_be_rounding
-            break
-        out, atol = again, tighter
-    if not solved:
-        out.fill(np.nan)
-    return out, atol
+
+#: Gives the address of `_integrate`. Linked in instead, it would be optimised again for each model.
+entry = external_address("integrate", _integrate.address)

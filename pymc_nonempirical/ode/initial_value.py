@@ -10,14 +10,13 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.ode import lowering, scales, segments
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.error_bounds import ErrorBounds
 from pymc_nonempirical.ode.lowering import lower
 from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_budget, check_times
 from pymc_nonempirical.ode.vector_field import slope_of, trace, trace_forcing
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.smc.native import call, subroutine
 
 _DRIVER = "pymc_nonempirical.ode.driver"
 _MIN_RTOL = 100 * np.finfo(float).eps
@@ -191,7 +190,7 @@ class Solve(CompiledOp):
     def compile_run(self) -> tuple[Callable, str | None]:
         """Return a function that gives the trajectory and the absolute tolerances, and its key."""
         driver = import_module(_DRIVER)
-        integrate = driver.integrate
+        integrate = driver.entry
         rhs, key = lower(self.program)
         survey, survey_key = (_no_survey, "") if self.survey is None else lower(self.survey)
         rtol, _, max_step, min_steps, max_steps = self.settings
@@ -199,13 +198,16 @@ class Solve(CompiledOp):
 
         @numba_njit
         def run(y0: Any, times: Any, t0: Any, parameters: Any) -> tuple:
-            return integrate(
+            out, used = np.empty((times.size, y0.size)), np.zeros(y0.size)
+            arguments = (
                 rhs(), survey(), y0, times, t0.item(), parameters,
-                rtol, atol, max_step, min_steps, max_steps,
+                rtol, atol, max_step, min_steps, max_steps, out, used,
             )  # fmt: skip
+            if not call(integrate(), arguments):
+                out.fill(np.nan)
+            return out, used
 
-        modules = driver, driver.cyrk, lowering, scales, segments
-        return run, cache_key(key, survey_key, self.settings, *modules)
+        return run, cache_key(key, survey_key, self.settings, driver)
 
 
 class ScaledSolve(Solve):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -16,6 +16,22 @@ def external(name: str, address: int, signature: Any) -> types.ExternalFunction:
     symbol = f"pymc_nonempirical_{name}"
     binding.add_symbol(symbol, address)
     return types.ExternalFunction(symbol, signature)
+
+
+def external_address(name: str, address: int) -> Callable[[], int]:
+    """Return a function for use in numba that gives a C function's address in each process."""
+    symbol = external(name, address, types.void()).symbol
+
+    @intrinsic
+    def linked_address(typing_context: Any) -> tuple:
+        def codegen(context: Any, builder: Any, *_: Any) -> Any:
+            unknown = ir.FunctionType(ir.VoidType(), [])
+            function = cgutils.get_or_insert_function(builder.module, unknown, symbol)
+            return builder.ptrtoint(function, context.get_value_type(types.intp))
+
+        return types.intp(), codegen
+
+    return linked_address
 
 
 def address_of(function: Any, signature: Any) -> Callable[[], int]:
