@@ -8,9 +8,16 @@ from numba import cfunc, types
 from pymc_nonempirical.ode import cyrk
 from pymc_nonempirical.ode.lowering import new_context
 from pymc_nonempirical.ode.native import external_address
-from pymc_nonempirical.ode.scales import ROUNDING, guess_tolerances, largest, loosen, tighten
+from pymc_nonempirical.ode.scales import (
+    ROUNDING,
+    guess_tolerances,
+    largest,
+    largest_unresolved,
+    loosen,
+    tightened,
+)
 from pymc_nonempirical.ode.segments import find_segments
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.smc.native import borrowed, subroutine
 
 # Each repeat follows a small state at least seven decades further down.
 MOST_REPEATS = 3
@@ -20,12 +27,16 @@ _vector = types.Array(_double, 1, "A", readonly=True)
 
 
 @subroutine
-def _record(state: np.ndarray, times: np.ndarray, until: float, row: int, out: np.ndarray) -> int:
-    """Write the state for each time from `row` on that is not after `until`; return the next row."""
-    while row < times.size and times[row] <= until:
-        for i in range(state.size):
-            out[row, i] = state[i]
-        row += 1
+def _record(
+    path: np.ndarray, stops: np.ndarray, times: np.ndarray, row: int, out: np.ndarray
+) -> int:
+    """Copy the state at each stop, from the flat `path`, to the rows due. Return the next row."""
+    size = out.shape[1]
+    for j in range(stops.size):
+        while row < times.size and times[row] <= stops[j]:
+            for i in range(size):
+                out[row, i] = path[j * size + i]
+            row += 1
     return row
 
 
@@ -64,18 +75,19 @@ def _run(
         state[i], peaks[i] = y0[i], abs(y0[i])
     for k in range(len(segments)):
         start, end = segments[k, 0], segments[k, 1]
-        row = _record(state, times, start, row, out)
+        row = _record(state, segments[k, :1], times, row, out)
         if end <= start:
             continue
         count = _list_stops(times, row, end, stops)
         solved = path[: count * size]
         if not cyrk.advance(problem, start, state, stops[:count], elapsed, max_steps, solved):
             return False
-        for j in range(count):
-            for i in range(size):
-                state[i] = solved[j * size + i]
-                peaks[i] = max(peaks[i], abs(state[i]))
-            row = _record(state, times, stops[j], row, out)
+        row = _record(solved, stops[:count], times, row, out)
+        for i in range(size):
+            peak = peaks[i]
+            for j in range(count):
+                peak = max(peak, abs(solved[j * size + i]))
+            state[i], peaks[i] = solved[(count - 1) * size + i], peak
     return len(segments) > 0
 
 
@@ -98,10 +110,10 @@ def _run_to_scale(
         # solve is tight again, and fails.
         solved = _run(problem, y0, times, segments, max_steps, out, peaks)
     for _ in range(MOST_REPEATS if solved else 0):
-        tighter = atol.copy()
-        unresolved = tighten(tighter, peaks)
+        unresolved = largest_unresolved(atol, peaks)
         if not unresolved:
             break
+        tighter = tightened(atol, peaks)
         may_be_rounding, again = unresolved < ROUNDING * largest(peaks), np.empty_like(out)
         stricter = (rhs, context, rtol, tighter, max_step)
         if not _run(stricter, y0, times, segments, max_steps, again, peaks):
@@ -141,6 +153,7 @@ def _integrate(
 
     `rhs` and `survey` are the addresses of C functions. An empty `given_atol` asks for the default.
     """
+    y0, times, parameters, out, atol = borrowed((y0, times, parameters, out, atol))
     size = y0.size
     valid, end = np.isfinite(t0) and largest(y0) < np.inf and given_atol.size in (0, 1, size), t0
     for time in times:

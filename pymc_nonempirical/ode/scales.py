@@ -97,10 +97,23 @@ def loosen(atol: np.ndarray, y0: np.ndarray) -> bool:
 
 
 @subroutine
-def tighten(atol: np.ndarray, peaks: np.ndarray) -> float:
-    """Resize the states that proved far smaller than guessed; return the largest of them, or 0."""
+def _is_unresolved(peak: float, atol: float) -> bool:
+    return 0 < peak < RESOLVED * atol and atol > _SMALLEST
+
+
+@subroutine
+def largest_unresolved(atol: np.ndarray, peaks: np.ndarray) -> float:
+    """The largest of the states that proved far smaller than guessed, or 0."""
     found = 0.0
     for i in range(atol.size):
-        if 0 < peaks[i] < RESOLVED * atol[i] and atol[i] > _SMALLEST:
-            atol[i], found = tolerance_for(peaks[i]), max(found, peaks[i])
+        found = max(found, peaks[i]) if _is_unresolved(peaks[i], atol[i]) else found
     return found
+
+
+@subroutine
+def tightened(atol: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """Return tolerances that fit those states too."""
+    tighter = np.empty(atol.size)
+    for i in range(atol.size):
+        tighter[i] = tolerance_for(peaks[i]) if _is_unresolved(peaks[i], atol[i]) else atol[i]
+    return tighter
