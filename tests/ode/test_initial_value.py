@@ -110,9 +110,9 @@ def test_chain_perturbs_and_holds_a_state():
     assert_allclose(value(after), expected, 1e-5)
 
 
-def test_max_step_finds_a_brief_pulse():
-    pulse = lambda t, y: 100.0 * ((t > 7) & (t < 7.01))
-    assert_allclose(value(ode.solve(pulse, 0, 10, max_step=0.005)), 1, 1e-4)
+def test_max_step_finds_a_brief_pulse_that_the_state_triggers():
+    pulse = lambda t, y: [100.0 * ((y[1] > 7) & (y[1] < 7.01)), 1]
+    assert_allclose(value(ode.solve(pulse, [0, 0], 10, max_step=0.005))[0], 1, 1e-4)
 
 
 def test_steady_state_keeps_totals_and_is_nan_without_rest():

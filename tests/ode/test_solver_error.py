@@ -3,6 +3,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph.replace import graph_replace
+from pytensor.xtensor import as_xtensor
 
 import pymc_nonempirical as pne
 from pymc_nonempirical import features, ode
@@ -76,6 +77,15 @@ def test_the_computed_solution_does_break_those_statements():
     up, down = np.stack([solve(rate) for rate in RATES], axis=1)
     assert up.max() > 1
     assert down.min() < 0
+
+
+def test_the_allowance_passes_through_named_dims_and_deterministics():
+    def state(rate, unit):
+        pm.modelcontext(None).add_coord("time", TIMES)
+        down = pm.Deterministic("down", rise_and_decay(rate, unit)[1])
+        return (2 * as_xtensor(down, dims=("time",))).min("time") >= 0
+
+    assert judge(state).all()
 
 
 @pytest.mark.parametrize("form", [lambda y: y >= -1, lambda y: (y, {"lower": -1, "upper": 2})])
