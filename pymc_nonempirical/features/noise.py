@@ -1,5 +1,6 @@
 """Tell a series from its noise, so that noise makes no peaks and no cycles."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -49,7 +50,7 @@ def _may_hold_noise(variable: Variable) -> bool:
         if isinstance(variable.type, RandomType):
             return False
         shape = getattr(variable.type, "shape", ())
-        return None in shape or np.prod(shape) >= SHORTEST
+        return None in shape or math.prod(shape) >= SHORTEST
     is_foreign = not type(node.op).__module__.startswith(("pytensor.", "pymc_nonempirical."))
     return is_foreign or isinstance(node.op, FromFunctionOp)
 

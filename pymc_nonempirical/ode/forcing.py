@@ -103,8 +103,9 @@ def survey(slope: Variable, t: Variable, y: Variable, times: Variable, finest: V
     """
     surveyor = _Surveyor(t, times, finest)
     slope = _inlined(slope)
+    of_state, forcings = {y}, [slope]
     # A delay is time plus a function of the state: where it crosses a level is not known ahead.
-    of_state, delays, forcings = {y}, set(), [slope]
+    delays: set[Variable] = set()
     for node in toposort([slope]):
         if of_state.intersection(node.inputs):
             of_state.update(node.outputs)
@@ -168,7 +169,9 @@ class _Surveyor:
                 low, high = _enclose(node, operands, index)
             else:
                 low, high = (values[1],) * 2 if form is Form.CONSTANT else _hull(values[1:])
-            course = Course(form, *values, low, high, split, cycling if form is Form.WAVE else None)
+            before, start, end = values
+            waves = cycling if form is Form.WAVE else None
+            course = Course(form, before, start, end, low, high, split, waves)
             if form is Form.ANY and watched:
                 course = course._replace(split=_earliest([split, self.watch(course, cycling)]))
             self.courses[output] = course
