@@ -172,6 +172,10 @@ def _elementwise(node: Apply, operands: list[Bounds]) -> list[Bounds]:
         # A divisor that may be zero bounds nothing. Every statement about the quotient would pass.
         has_pole = (choices[-1][0] <= 0) & (choices[-1][1] >= 0)
         return [tuple(choose(has_pole, node.outputs[0], end) for end in (lower, upper))]
+    if isinstance(op, ps.Mul) and sum(len(ends) > 1 for ends in choices) > 1:
+        # Nor does a factor that may be infinite, as in y log y near zero.
+        is_bounded = upper - lower < np.inf
+        return [tuple(choose(is_bounded, end, node.outputs[0]) for end in (lower, upper))]
     return [(lower, upper)]
 
 

@@ -54,6 +54,7 @@ FALSE = {
     "below zero": lambda up, down: down.min() <= -1e-8,
     "negated": lambda up, down: ~(down > -1e-8).all(),
     "slow fall": lambda up, down: features.increasing(up + down - 1e-5 * TIMES) >= 0,
+    "entropy": lambda up, down: (abs(down) * pt.log(abs(down))).min() <= -1,
     "exact start": lambda up, down: up[0] > 0,
     "ripple": lambda up, down: features.has_peaks(up[-10:], 1, exactly=False) > 0,
 }
