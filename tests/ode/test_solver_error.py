@@ -46,6 +46,7 @@ TRUE = {
     "product": lambda up, down: (1 - up) * down >= 0,
     "root": lambda up, down: pt.sqrt(down) <= 1,
     "logarithm": lambda up, down: pt.log(down) <= 0,
+    "ratio": lambda up, down: features.precision(1 + up, 1, 2) >= 1,
     "extreme": lambda up, down: up.max() <= 1,
     "no peak": lambda up, down: features.has_peaks(up, 0) > 0,
 }
