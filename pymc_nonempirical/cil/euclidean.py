@@ -17,7 +17,7 @@ _ROUNDING = (_RUN + 16) * 2.0**-24
 # The most that underflow can take from each entry's product.
 _UNDERFLOW = 1e-37
 # Multiplications in a product that takes half a millisecond.
-_WORTH_THREADS = 3e7
+_THREADING_THRESHOLD = 3e7
 # Squared distances counted at a time: they fill half of the first-level cache.
 _BUFFER = 2048
 
@@ -55,14 +55,14 @@ def distances(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None = None) -
 
 
 def vector_ecdfs(a: Vectors, b: Vectors, radii: np.ndarray, block: int) -> np.ndarray:
-    """Like `point_ecdfs` for long vectors.
+    """Return the eCDFs of `point_ecdfs` for long vectors, by matrix products.
 
     Single precision halves the time of the product. The few pairs that it leaves too near a
     radius to call are measured again in double precision.
     """
     if not len(radii):
         return np.empty((len(a) // block, 0))
-    small = a.rounded.size * len(b) < _WORTH_THREADS
+    small = a.rounded.size * len(b) < _THREADING_THRESHOLD
     with one_blas_thread() if small else nullcontext(), np.errstate(all="ignore"):
         products = a.rounded.transpose(1, 0, 2) @ b.rounded.transpose(1, 2, 0)
     return _screen(products, a.exact, a.squares, b.exact, b.squares, radii, block)

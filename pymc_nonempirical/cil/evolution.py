@@ -9,9 +9,9 @@ import numpy as np
 # infeasibility, which are all zero where it is feasible, and last the cost. None is NaN.
 type Objective = Callable[[np.ndarray], np.ndarray]
 
-_CROSSOVER = 0.9
-_STEP_RANGE = (0.4, 0.9)
-_DUEL = 32
+_CROSSOVER = 0.9  # high, so that correlated parameters move together
+_STEP_RANGE = (0.4, 0.9)  # the differential weight, drawn afresh so that no one scale must suit
+_FINAL_REPEATS = 32  # draws that compare the best member with the centre, to a sixth of the noise
 
 
 class Population(NamedTuple):
@@ -31,7 +31,7 @@ class Population(NamedTuple):
 
 
 def generation(objective: Objective, positions: np.ndarray, rng: np.random.Generator) -> Population:
-    """Pit each member against one mutant (DE/rand/1/bin), feasibility first.
+    """Keep the better of each member and one mutant (DE/rand/1/bin), feasibility first.
 
     The member is scored afresh, or one lucky draw of the noise would hold its place for ever.
     """
@@ -64,10 +64,10 @@ def select_best(
     while len(positions) > 1:
         order = np.argsort(np.median(costs(positions, repeats), axis=1))
         positions, repeats = positions[order[: len(order) // 2]], 2 * repeats
-    winner, middle = costs(np.array([positions[0], centre]), _DUEL)
+    winner, middle = costs(np.array([positions[0], centre]), _FINAL_REPEATS)
     if np.isfinite([winner, middle]).all():
         gap = middle - winner
-        keep_centre = gap.mean() <= 2 * gap.std() / np.sqrt(_DUEL)
+        keep_centre = gap.mean() <= 2 * gap.std() / np.sqrt(_FINAL_REPEATS)
     else:
         keep_centre = np.isinf(middle).sum() < np.isinf(winner).sum()
     best, drawn = (centre, middle) if keep_centre else (positions[0], winner)

@@ -12,7 +12,7 @@ type RadiiLike = Literal["quantile", "geometric", "linear"] | ArrayLike | Sequen
 # The radii of each distance.
 type Radii = list[np.ndarray]
 
-_MOST_RADII = 1000
+_MOST_RADII = 1000  # the covariance of the eCDF has the square of this many entries
 _DEFAULT_COUNTS = {"quantile": 10, "geometric": 13, "linear": 13}
 
 

@@ -1,4 +1,4 @@
-"""A likelihood on a grid, for one or two parameters and a dear simulator."""
+"""A likelihood on a grid, for one or two parameters and an expensive simulator."""
 
 from inspect import signature
 from itertools import product

@@ -16,12 +16,10 @@ from pymc_nonempirical.cil.radii import Radii, RadiiLike, RadiusRule, prune
 from pymc_nonempirical.cil.tables import disjoint_groups, resampled_vectors, with_replacement
 from pymc_nonempirical.errors import CalibrationWarning
 
-_FEWEST_SAMPLES = 20
-_ADVISED_SAMPLES = 40
-_BLOCKS_FROM = 1000
-_DEFAULT_BLOCKS = 40
-_FEWEST_BLOCKS = 4
-_MOST_BLOCK_PAIRS = 20_000
+_FEWEST_SAMPLES, _ADVISED_SAMPLES = 20, 40  # fewer estimate the eCDF's covariance poorly
+_BLOCKS_FROM = 1000  # samples, from which disjoint blocks replace the bootstrap
+_FEWEST_BLOCKS, _DEFAULT_BLOCKS = 4, 40  # each pair of blocks gives one training vector
+_MOST_BLOCK_PAIRS = 20_000  # bounds the time of training, which grows as blocks squared
 # Radii are placed among the distances of at most this many pairs of blocks, and rows of each.
 _PILOT_PAIRS, _PILOT_ROWS = 20, 64
 

@@ -31,6 +31,7 @@ type Scorer = Callable[[Prepared], Score]
 
 # A calibration check scores this many simulated data sets against each pool.
 _DRAWS_PER_POOL = 20
+_MIXED_RADII, _MIXED_ANCHORS = 13, 100  # mixed mode's defaults; anchors set its cost
 
 
 class _PoolLikelihood(NoisyLikelihood):
@@ -224,12 +225,12 @@ class MixedModeLikelihood(_PoolLikelihood):
     ):
         comparison = Comparison(observed, distance)
         if n_radii is None and isinstance(radii, str):
-            n_radii = 13
+            n_radii = _MIXED_RADII
         rule = RadiusRule(radii, n_radii, comparison.count)
         super().__init__(simulate, comparison, rule, pool_size, repeats)
         self.cost_scale = checked_positive("cost_scale", cost_scale)
         self.anchors = checked_count(
-            "anchors", min(100, pool_size) if anchors is None else anchors, 1
+            "anchors", min(_MIXED_ANCHORS, pool_size) if anchors is None else anchors, 1
         )
         if self.anchors > pool_size:
             raise ValueError(f"anchors={anchors} cannot exceed pool_size={pool_size}.")

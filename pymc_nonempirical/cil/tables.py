@@ -10,7 +10,7 @@ from pymc_nonempirical.cil.radii import Radii
 
 @dataclass(frozen=True)
 class DistanceTable:
-    """One number per pair."""
+    """A table that holds one distance for each pair of samples."""
 
     distances: np.ndarray
 

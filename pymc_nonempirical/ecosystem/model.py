@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_nonempirical.ecosystem import priors, structure
-from pymc_nonempirical.ecosystem.dynamics import Gompertz, LotkaVolterra, choose_dynamics
-from pymc_nonempirical.ecosystem.ensemble import Ecosystem
-from pymc_nonempirical.ecosystem.moves import EquilibriumMoves
-from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.parameters import SWITCHES, declare, declare_links
-from pymc_nonempirical.ecosystem.priors import Bounds
-from pymc_nonempirical.ecosystem.trajectories import Trajectory, constrain_trajectory
+from pymc_nonempirical.ecosystem.building import priors, structure
+from pymc_nonempirical.ecosystem.building.dynamics import Gompertz, LotkaVolterra, choose_dynamics
+from pymc_nonempirical.ecosystem.building.ensemble import Ecosystem
+from pymc_nonempirical.ecosystem.building.parameters import SWITCHES, declare, declare_links
+from pymc_nonempirical.ecosystem.building.priors import Bounds
+from pymc_nonempirical.ecosystem.building.trajectories import Trajectory, constrain_trajectory
+from pymc_nonempirical.ecosystem.moves.equilibrium import EquilibriumMoves
+from pymc_nonempirical.ecosystem.reading.network import Network
 from pymc_nonempirical.features import spectral_abscissa
 from pymc_nonempirical.model.constraint import Constraint
 

@@ -8,6 +8,8 @@ from pymc_nonempirical.flows.cloud import Cloud, Field, Frame
 
 # The most that one step may widen or narrow the cloud along any direction.
 WIDEST, NARROWEST = 2.0, 0.05
+# Damping recovers slowly after a gain and falls fast after a loss, until steps no longer matter.
+RECOVERY, BACKTRACKING, LEAST_DAMPING = 1.5, 3, 1e-6
 
 
 def affine_steps(field: Field, cloud: Cloud, tolerance: float = 1e-3) -> Iterator[Cloud]:
@@ -16,7 +18,7 @@ def affine_steps(field: Field, cloud: Cloud, tolerance: float = 1e-3) -> Iterato
     An affine map changes the entropy by its log determinant, so each step's gain is known exactly.
     """
     frame, damping = Frame.of(cloud.points), 1.0
-    while damping > 1e-6:
+    while damping > LEAST_DAMPING:
         white, scores = frame.whiten(cloud.points), frame.whiten_scores(cloud.scores)
         slopes = white.T @ scores / len(white)
         curvatures, axes = np.linalg.eigh(-(slopes + slopes.T) / 2)
@@ -31,4 +33,4 @@ def affine_steps(field: Field, cloud: Cloud, tolerance: float = 1e-3) -> Iterato
         yield cloud
         if abs(gain) < tolerance * damping:
             return
-        damping = min(1.5 * damping, 1.0) if gain > 0 else damping / 3
+        damping = min(RECOVERY * damping, 1.0) if gain > 0 else damping / BACKTRACKING

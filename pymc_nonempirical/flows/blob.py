@@ -7,21 +7,22 @@ from scipy.optimize import minimize
 
 from pymc_nonempirical.flows.cloud import Cloud, Field, Frame, moment_change, squared_distances
 
-MOST_DIMENSIONS = 5
+MOST_DIMENSIONS = 5  # beyond this, a kernel density estimate needs too many particles
+WIDTH_FACTOR = 0.6  # of Scott's bandwidth, which would blur the target
+LEAST_EXPONENT = -60  # avoids subnormal numbers, which are slow
 # The cloud is whitened afresh after this many steps of L-BFGS.
 ROUND = 40
 
 
 def blob_width(count: int, dimension: int) -> float:
     """Return a width at which blobs overlap their neighbours and yet hardly blur the target."""
-    return 0.6 * count ** (-1 / (dimension + 4))
+    return WIDTH_FACTOR * count ** (-1 / (dimension + 4))
 
 
 def blob_entropy(white: np.ndarray, width: float) -> tuple[float, np.ndarray]:
     """Return -sum(log s_i), where s_i sums the blobs at particle i, and its gradient."""
     kernel = squared_distances(white, white)
-    # The floor avoids subnormal numbers, which are slow.
-    np.exp(np.maximum(kernel / (-2 * width**2), -60, out=kernel), out=kernel)
+    np.exp(np.maximum(kernel / (-2 * width**2), LEAST_EXPONENT, out=kernel), out=kernel)
     sums = kernel.sum(axis=1)
     shares = 1 / sums[:, None]
     pull = shares * (kernel @ white) + kernel @ (shares * white)

@@ -1,4 +1,4 @@
-"""Particles with their densities and scores, and the coordinates in which they are white."""
+"""Particles with their densities and scores, and coordinates that whiten them."""
 
 from collections.abc import Callable
 from typing import NamedTuple

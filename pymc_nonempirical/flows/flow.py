@@ -21,10 +21,14 @@ METHODS = {"svgd": svgd_steps, "blob": blob_steps}
 TOLERANCE = 0.004
 # The steps of a round whose target is about to change again.
 ROUGH_STEPS = {"svgd": 60, "blob": 1}
-AFFINE_STEPS = 200
+AFFINE_STEPS = 200  # only a cap: Newton steps stop by themselves
 # The penalty stops rising when this share of the particles is valid; exact moves do the rest.
 ENOUGH_VALID, PENALTY_ROUNDS = 0.7, 6
-SURROGATE_ROUNDS, ROUNDS_FITTED_ON, REFITS = 100, 4, 3
+SURROGATE_ROUNDS = 100  # a likelihood that is not reached by then is too rough to follow
+ROUNDS_FITTED_ON = 4  # older points lie where the particles no longer are
+REFITS = 3  # at full temperature, so that the last surrogate is fitted on the posterior
+FEWEST_WORKING = 4  # particles; tempering keeps half of them, and a spread needs two
+FALSE_PEAK = 3  # a surrogate whose error grows by this factor has invented a peak
 
 #: Maps points and a weight per constraint to the penalised log density, its gradient and the
 #: discrepancies. The penalty is the sum of (weight x discrepancy)^2.
@@ -54,15 +58,15 @@ class Flow:
             return penalised(points, weights)[:2]
 
         if not constraints:
-            return self._settle(field, self._fit_outline(field, points), self.max_steps)
+            return self._converge(field, self._fit_affine(field, points), self.max_steps)
         for index in range(PENALTY_ROUNDS):
             discrepancies = penalised(points, weights)[2]
             if index and _valid_share(discrepancies) >= ENOUGH_VALID:
                 break
             weights[:] = tightened(weights, discrepancies)
             far = not (index and _valid_share(discrepancies))
-            cloud = self._fit_outline(field, points) if far else Cloud.at(field, points)
-            cloud = self._settle(field, cloud, 2 * ROUGH_STEPS[self.method])
+            cloud = self._fit_affine(field, points) if far else Cloud.at(field, points)
+            cloud = self._converge(field, cloud, 2 * ROUGH_STEPS[self.method])
             points = cloud.points
         return cloud
 
@@ -75,7 +79,7 @@ class Flow:
         self.temperature, weights, refits = 0.0, np.zeros(discrepancies.shape[1]), 0
         seen = deque([(points, fit, discrepancies)], maxlen=ROUNDS_FITTED_ON)
 
-        def guide(fit: np.ndarray, discrepancies: np.ndarray) -> np.ndarray:
+        def tempered(fit: np.ndarray, discrepancies: np.ndarray) -> np.ndarray:
             return self.temperature * fit - np.square(discrepancies * weights).sum(axis=1)
 
         def field(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +88,7 @@ class Flow:
 
         for _ in range(SURROGATE_ROUNDS):
             working = np.isfinite(fit) & np.isfinite(discrepancies).all(axis=1)
-            if working.sum() < 4:
+            if working.sum() < FEWEST_WORKING:
                 break
             refits += self.temperature == 1
             if self.temperature < 1:
@@ -94,15 +98,15 @@ class Flow:
             if not valid:
                 weights = tightened(weights, discrepancies, growth=1)
             where, *found = map(np.concatenate, zip(*seen, strict=True))
-            surrogate = Surrogate(where, guide(*found), points)
+            surrogate = Surrogate(where, tempered(*found), points)
             good = valid and self.surrogate_error < TRUSTED_ERROR
             last = refits >= (REFITS if good else 2 * REFITS)
             steps = self.max_steps if last else ROUGH_STEPS[self.method]
-            trial = self._settle(field, Cloud.at(field, points), steps).points
+            trial = self._converge(field, Cloud.at(field, points), steps).points
             seen.append((trial, *evaluate(trial)))
-            error = surrogate.error(trial, guide(*seen[-1][1:]))
-            # A leap in the error means a false peak: learn from those points, but stay behind.
-            leapt = error > 1 and error > 3 * self.surrogate_error
+            error = surrogate.error(trial, tempered(*seen[-1][1:]))
+            # Learn from the points at a false peak, but do not move there.
+            leapt = error > 1 and error > FALSE_PEAK * self.surrogate_error
             if not leapt or not refits:
                 (points, fit, discrepancies), self.surrogate_error = seen[-1], error
             if last:
@@ -112,11 +116,11 @@ class Flow:
             "it is too rough or too noisy, or fails too often. Use `pne.sample`."
         )
 
-    def _fit_outline(self, field: Field, points: np.ndarray) -> Cloud:
+    def _fit_affine(self, field: Field, points: np.ndarray) -> Cloud:
         cloud = Cloud.at(field, points)
         return self._run(affine_steps(field, cloud), cloud, AFFINE_STEPS)
 
-    def _settle(self, field: Field, cloud: Cloud, most: int) -> Cloud:
+    def _converge(self, field: Field, cloud: Cloud, most: int) -> Cloud:
         tolerance = TOLERANCE * np.sqrt(cloud.points.shape[1])
         steps = METHODS[self.method](field, cloud, tolerance)
         return self._run(steps, cloud, min(most, self.max_steps))

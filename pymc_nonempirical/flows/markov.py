@@ -7,9 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 # Shares of the tuning: the first finds each coordinate's scale, and the last only the step's.
-SCOUTING, POLISHING = 0.15, 0.1
-# Moves between updates of the covariance.
-INTERVAL = 100
+COORDINATE_SHARE, FINAL_SHARE = 0.15, 0.1
+INTERVAL = 100  # moves between updates of the covariance, each of which factorises it
+# The optimal step, in standard deviations, and acceptance of a random walk in one dimension.
+COORDINATE_STEP, COORDINATE_ACCEPTANCE = 2.38, 0.44
+COORDINATE_GAIN = 0.8  # large and constant, as a first scale may be wrong by orders of magnitude
+GAIN_DELAY, GAIN_DECAY = 10, 0.55  # of the Robbins-Monro gain; it converges for decays above 0.5
+# Under noise, a zero step's acceptance is averaged over this many moves. The floor on it and the
+# range of the excess keep one lucky estimate from throwing the scale.
+NOISE_WINDOW, LEAST_ACCEPTANCE, EXCESS_RANGE = 50, 0.2, (-1, 1.5)
+SEARCH_SPREAD = 1.5  # of the log step in `find_start`: wide, as the right size is unknown
 
 
 class Point(NamedTuple):
@@ -52,7 +59,7 @@ class MarkovChain:
         self.covariance, self.scale = kernel.covariance.copy(), kernel.scale
         self.root = np.linalg.cholesky(self.covariance)
         self.moves = self._rejections = 0
-        self._scouting = int(SCOUTING * tune) if kernel.learns_covariance else 0
+        self._coordinate_moves = int(COORDINATE_SHARE * tune) if kernel.learns_covariance else 0
         self._spreads = np.sqrt(np.diag(self.covariance))
         self._mean: np.ndarray | None = None
         self._visited: list[np.ndarray] = []
@@ -63,13 +70,13 @@ class MarkovChain:
         if self._rejections >= self.kernel.recompute_after:
             again, self._rejections = self.evaluate(here.position), 0
             here = again if again.log_density > -inf else here
-        scouting, tuning = self.moves < self._scouting, self.moves < self.tune
-        there, log_ratio = self._nudge(here) if scouting else self._propose(here)
+        by_coordinate, tuning = self.moves < self._coordinate_moves, self.moves < self.tune
+        there, log_ratio = self._propose_coordinate(here) if by_coordinate else self._propose(here)
         chance = _chance(there.log_density - here.log_density + log_ratio)
         unadjusted = not (self.kernel.adjusted or tuning)
         accepted = there.log_density > -inf if unadjusted else self.rng.random() < chance
-        if scouting:
-            self._scout(self._surplus(here, chance, 0.44))
+        if by_coordinate:
+            self._adapt_spread(self._excess_acceptance(here, chance, COORDINATE_ACCEPTANCE))
         elif tuning:
             self._adapt(here, chance)
         self.moves += 1
@@ -88,12 +95,12 @@ class MarkovChain:
         back = jump + self.scale / 2 * (there.score @ self.root)
         return there, float(noise @ noise - back @ back) / 2
 
-    def _nudge(self, here: Point) -> tuple[Point, float]:
+    def _propose_coordinate(self, here: Point) -> tuple[Point, float]:
         position, j = here.position.copy(), self.moves % len(self.root)
-        position[j] += 2.38 * self._spreads[j] * self.rng.standard_normal()
+        position[j] += COORDINATE_STEP * self._spreads[j] * self.rng.standard_normal()
         return self.evaluate(position), 0.0
 
-    def _surplus(self, here: Point, chance: float, wanted: float) -> float:
+    def _excess_acceptance(self, here: Point, chance: float, wanted: float) -> float:
         """Return how much more readily than wanted a proposal was accepted.
 
         Noise makes even a step of zero length fail, so the aim is a share of that step's chance.
@@ -102,27 +109,28 @@ class MarkovChain:
         if not self.kernel.noisy:
             return chance - wanted
         best = _chance(self.evaluate(here.position).log_density - here.log_density)
-        self._best_chance += (best - self._best_chance) / 50
-        return float(np.clip((chance - wanted * best) / max(self._best_chance, 0.2), -1, 1.5))
+        self._best_chance += (best - self._best_chance) / NOISE_WINDOW
+        excess = (chance - wanted * best) / max(self._best_chance, LEAST_ACCEPTANCE)
+        return float(np.clip(excess, *EXCESS_RANGE))
 
-    def _scout(self, surplus: float) -> None:
-        self._spreads[self.moves % len(self.root)] *= exp(0.8 * surplus)
-        if self.moves + 1 == self._scouting:
+    def _adapt_spread(self, excess: float) -> None:
+        self._spreads[self.moves % len(self.root)] *= exp(COORDINATE_GAIN * excess)
+        if self.moves + 1 == self._coordinate_moves:
             self.covariance, self.root = np.diag(self._spreads**2), np.diag(self._spreads)
 
     def _adapt(self, here: Point, chance: float) -> None:
-        age = self.moves - self._scouting
+        age = self.moves - self._coordinate_moves
         if self.kernel.acceptance is not None:
-            surplus = self._surplus(here, chance, self.kernel.acceptance)
-            self.scale *= exp(surplus / (10 + age) ** 0.55)
-        if self.kernel.learns_covariance and self.moves < (1 - POLISHING) * self.tune:
+            excess = self._excess_acceptance(here, chance, self.kernel.acceptance)
+            self.scale *= exp(excess / (GAIN_DELAY + age) ** GAIN_DECAY)
+        if self.kernel.learns_covariance and self.moves < (1 - FINAL_SHARE) * self.tune:
             self._visited.append(here.position)
             if len(self._visited) == INTERVAL:
                 self._learn(np.array(self._visited), age)
                 self._visited.clear()
 
     def _learn(self, visited: np.ndarray, age: int) -> None:
-        """Blend in the latest positions, repeats included. The way in from the start fades."""
+        """Average the latest positions into the covariance, so that the first ones fade from it."""
         share = INTERVAL / (2 * INTERVAL + 2 * len(self.root) ** 2 + age / 4)
         mean = visited.mean(axis=0) if self._mean is None else self._mean
         offsets = visited - mean
@@ -149,7 +157,7 @@ def find_start(
     least, scale, dimension = shortfall(position), 1.0, len(position)
     for _ in range(tries):
         changed = rng.random(dimension) < rng.choice([1 / dimension, 1])
-        size = rng.choice([scale, 1.0]) * exp(1.5 * rng.standard_normal())
+        size = rng.choice([scale, 1.0]) * exp(SEARCH_SPREAD * rng.standard_normal())
         trial = position + size * changed * rng.standard_normal(dimension)
         if (missed := shortfall(trial)) == 0:
             return trial

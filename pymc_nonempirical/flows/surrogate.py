@@ -6,9 +6,14 @@ import numpy as np
 
 from pymc_nonempirical.flows.cloud import Frame, squared_distances
 
-MOST_DIMENSIONS = 20
-LANDMARKS = 120
-MOST_FITS = 4
+MOST_DIMENSIONS = 20  # the quadratic's terms grow as the square of this
+LANDMARKS = 120  # centres of the bumps; the cost of a fit grows as the square of this
+MOST_FITS = 4  # each gives full weight to the poor points that the last one took for good
+# In depths below the best value: where a failure is put, where drops are compressed to their
+# logarithm, and above which a fitted value passes for good.
+FAILED_DROP, COMPRESSED_DROP, GOOD_DROP = 3, 5, 0.8
+POOR_WEIGHT = 0.01  # keeps points far below the best from bending the fit near the peak
+RIDGES = np.logspace(-6, 1, 15)  # from interpolating a smooth function to smoothing a noisy one
 # The standard deviation of its error, in log likelihood, up to which a surrogate is trusted.
 TRUSTED_ERROR = 0.3
 
@@ -33,16 +38,17 @@ class Surrogate:
 
         # Far below the best value, only "much worse" matters.
         depth = 10 + 2 * dimension
-        drop = np.nan_to_num((np.nanmax(values) - values) / depth, nan=3, posinf=3)
-        drop = np.minimum(drop, 5) + np.log(np.maximum(drop / 5, 1))
+        drop = (np.nanmax(values) - values) / depth
+        drop = np.nan_to_num(drop, nan=FAILED_DROP, posinf=FAILED_DROP)
+        drop = np.minimum(drop, COMPRESSED_DROP) + np.log(np.maximum(drop / COMPRESSED_DROP, 1))
         white = self.frame.whiten(points)
         outside = np.maximum(np.linalg.norm(white, axis=1) / self.reach, 1)
         features, counted = self._features(white), drop <= 1
         for _ in range(MOST_FITS):
             # A much worse point counts only if the fit would otherwise take it for a good one.
-            weights = np.where(counted, 1, 0.01) / (1 + drop) / outside**4
+            weights = np.where(counted, 1, POOR_WEIGHT) / (1 + drop) / outside**4
             self.weights = _ridge(features * weights[:, None], -depth * drop * weights)
-            mistaken = ~counted & (features @ self.weights > -0.8 * depth)
+            mistaken = ~counted & (features @ self.weights > -GOOD_DROP * depth)
             if not mistaken.any():
                 break
             counted |= mistaken
@@ -77,7 +83,7 @@ def _ridge(features: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Regress, with the ridge that has the least leave-one-out error."""
     left, singular, right = np.linalg.svd(features, full_matrices=False)
     projected = left.T @ values
-    kept = singular**2 / (singular**2 + np.logspace(-6, 1, 15)[:, None])
+    kept = singular**2 / (singular**2 + RIDGES[:, None])
     left_out = (values - (kept * projected) @ left.T) / (1 - kept @ np.square(left).T + 1e-12)
     best = kept[np.square(left_out).sum(axis=1).argmin()]
     return (best * projected / np.maximum(singular, 1e-100)) @ right

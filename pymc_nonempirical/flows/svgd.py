@@ -14,9 +14,11 @@ from scipy.linalg import cho_factor, cho_solve
 
 from pymc_nonempirical.flows.cloud import Cloud, Field, Frame, moment_change, squared_distances
 
-RIDGE = 0.01
-# In standard deviations of the cloud.
-LONGEST_MOVE = 0.5
+RIDGE = 0.01  # on the Gaussian features, which are nearly collinear
+LOW_DIMENSION, MANY_LANDMARKS, FEW_LANDMARKS = 5, 30, 12  # see `landmarks_for`
+# The step starts small and grows slowly, up to a share of the longest that would be stable.
+FIRST_STEP, STEP_GROWTH, STABLE_SHARE = 0.1, 1.1, 0.7
+LONGEST_MOVE = 0.5  # in standard deviations of the cloud, over which a score can be trusted
 # Convergence is judged on the change over this many steps.
 WINDOW = 25
 
@@ -27,7 +29,7 @@ def landmarks_for(count: int, dimension: int) -> np.ndarray:
     They are not particles: in many dimensions a particle's kernel with itself outweighs all others
     and drags it to the mode. They are few, as a cloud can meet many conditions only by outliers.
     """
-    number = min(30 if dimension <= 5 else 12, count // 4)
+    number = min(MANY_LANDMARKS if dimension <= LOW_DIMENSION else FEW_LANDMARKS, count // 4)
     return np.random.default_rng(0).normal(size=(number, dimension))
 
 
@@ -67,7 +69,7 @@ def svgd_steps(field: Field, cloud: Cloud, tolerance: float) -> Iterator[Cloud]:
     The step is the inverse of the stiffness seen along the last move, and the momentum is dropped
     whenever it opposes the flow.
     """
-    step, age, landmarks = 0.1, 0, landmarks_for(*cloud.points.shape)
+    step, age, landmarks = FIRST_STEP, 0, landmarks_for(*cloud.points.shape)
     momentum = last_move = last_velocity = np.zeros_like(cloud.points)
     recent: deque[np.ndarray] = deque(maxlen=WINDOW)
     while True:
@@ -76,7 +78,8 @@ def svgd_steps(field: Field, cloud: Cloud, tolerance: float) -> Iterator[Cloud]:
         velocity = (joint_velocity(white, scores, landmarks) + marginal_velocity(white, scores)) / 2
         if recent:
             change = float(np.linalg.norm(velocity - last_velocity)) + 1e-100
-            step = min(1.1 * step, 0.7 * float(np.linalg.norm(last_move)) / change + 1e-12, 1.0)
+            stable = STABLE_SHARE * float(np.linalg.norm(last_move)) / change + 1e-12
+            step = min(STEP_GROWTH * step, stable, 1.0)
         age = age + 1 if np.vdot(velocity, momentum) > 0 else 0
         inertia = age / (age + 3)
         momentum = _shortened(inertia * momentum + step * velocity)

@@ -21,7 +21,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 PRIOR_COLOUR, LIMIT_COLOUR = "#888888", "#B2182B"
 # More draws than this change nothing that the eye can see.
 MOST_DRAWS = 10_000
-MOST_PANELS = 240
+MOST_PANELS = 240  # more cannot be read in one figure
+MOST_CONSTRAINED = 30  # panels; the constrained layout takes many seconds for a hundred
 
 
 def plain(text: object, width: int = 28) -> str:
@@ -83,8 +84,7 @@ def panels(count: int, size: tuple[float, float] = (3.2, 2.4)) -> tuple[Figure, 
     rows = ceil(count / columns)
     shape = (columns * size[0], rows * size[1] + 0.5) if count > 1 else (6.4, 4.2)
     figure, grid = plt.subplots(rows, columns, figsize=shape, squeeze=False)
-    # The constrained layout takes many seconds for a hundred panels.
-    if count <= 30:
+    if count <= MOST_CONSTRAINED:
         figure.set_layout_engine("constrained")
     else:
         figure.subplots_adjust(

@@ -16,7 +16,8 @@ from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.plots import canvas
 from pymc_nonempirical.plots.canvas import Results, plain
 
-MOST_PAIRED, MOST_POINTS = 8, 1500
+MOST_PAIRED, MOST_POINTS = 8, 1500  # more panels are too small, and more points a solid blot
+MOST_STEMS = 30  # distinct values that are drawn one by one, and not as a density
 # A panel says so if it leaves out this share of the draws.
 NOTED_SHARE = 0.005
 
@@ -109,7 +110,7 @@ def _draw_density(ax: Axes, values: np.ndarray, colour: Any) -> Any:
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
     distinct, counts = np.unique(shown, return_counts=True)
-    if len(distinct) <= 30:
+    if len(distinct) <= MOST_STEMS:
         ax.vlines(distinct, 0, counts / counts.sum(), color=colour, alpha=0.5)
         [line] = ax.plot(distinct, counts / counts.sum(), "o", color=colour, ms=4)
     else:

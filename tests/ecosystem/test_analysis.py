@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pymc_nonempirical import ecosystem as eco
-from pymc_nonempirical.ecosystem.structure import can_respond
+from pymc_nonempirical.ecosystem.building.structure import can_respond
 from tests.ecosystem import webs
 
 

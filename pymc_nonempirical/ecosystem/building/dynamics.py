@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical import features
-from pymc_nonempirical.ecosystem.linear import linear_root
-from pymc_nonempirical.ecosystem.network import Network
+from pymc_nonempirical.ecosystem.building.linear import linear_root
+from pymc_nonempirical.ecosystem.reading.network import Network
 
 #: ``growth_rate``, ``interaction`` and any further parameters, by name.
 Parameters = Mapping[str, TensorVariable]
@@ -34,7 +34,7 @@ class Dynamics:
         return self.scale[self.network.source]
 
     def rates(self, n: TensorVariable, p: Parameters) -> TensorVariable:
-        """Return g(n)."""
+        """Return the per-capita growth rates g(n) at abundances n."""
         assert self.function
         extras = {k: v for k, v in p.items() if k not in ("growth_rate", "interaction")}
         rates = self.function(n, p["growth_rate"], self.matrix(p["interaction"]), **extras)
@@ -70,7 +70,7 @@ class Dynamics:
         return n[:, None] * self.slopes(n, p)
 
     def matrix(self, interaction: TensorVariable) -> TensorVariable:
-        """Return A."""
+        """Return the interaction matrix A, whose entry (i, j) is the effect of j on i."""
         size = len(self.scale)
         places = self.network.affected * size + self.network.source
         return pt.zeros(size * size)[places].set(interaction).reshape((size, size))
@@ -88,7 +88,7 @@ class Dynamics:
 
 
 class LotkaVolterra(Dynamics):
-    """g = r + A n."""
+    """Generalised Lotka-Volterra dynamics, with per-capita rates g = r + A n."""
 
     def rates(self, n: TensorVariable, p: Parameters) -> TensorVariable:
         return p["growth_rate"] + self._times(p["interaction"], n)
@@ -101,7 +101,7 @@ class LotkaVolterra(Dynamics):
 
 
 class Gompertz(Dynamics):
-    """g = r + A log(n / scale)."""
+    """Gompertz dynamics, with per-capita rates g = r + A log(n / scale)."""
 
     @property
     def link_unit(self) -> np.ndarray:

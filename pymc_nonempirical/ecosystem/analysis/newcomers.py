@@ -1,16 +1,17 @@
-"""Widening an ensemble to take in an introduced species."""
+"""Extending the network and each member of an ensemble with an introduced species."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from pymc_nonempirical.ecosystem import names, priors
-from pymc_nonempirical.ecosystem.actions import Introduce
-from pymc_nonempirical.ecosystem.dynamics import Dynamics
-from pymc_nonempirical.ecosystem.layouts import UNKNOWN, Link, Written
-from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.parameters import draw, draw_links
+from pymc_nonempirical.ecosystem.analysis.actions import Introduce
+from pymc_nonempirical.ecosystem.building import priors
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.building.parameters import draw, draw_links
+from pymc_nonempirical.ecosystem.reading import names
+from pymc_nonempirical.ecosystem.reading.layouts import UNKNOWN, Link, Written
+from pymc_nonempirical.ecosystem.reading.network import Network
 
 Members = dict[str, np.ndarray]
 

@@ -9,20 +9,20 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.ecosystem import names
-from pymc_nonempirical.ecosystem.ensemble import (
+from pymc_nonempirical.ecosystem.building.ensemble import (
     ecosystem_of,
     ensemble_of,
     for_each_member,
-    stand_ins,
+    symbolic_member,
 )
-from pymc_nonempirical.ecosystem.linear import linear_root
-from pymc_nonempirical.ecosystem.structure import can_respond
+from pymc_nonempirical.ecosystem.building.linear import linear_root
+from pymc_nonempirical.ecosystem.building.structure import can_respond
+from pymc_nonempirical.ecosystem.reading import names
 from pymc_nonempirical.model.constraint import Constraint
 
 # Beside the largest response, anything smaller is the rounding error of an exact zero.
 NEGLIGIBLE = 1e-13
-NUMBERS_AT_ONCE = 10**6
+NUMBERS_AT_ONCE = 10**6  # matrix entries in a batch of members, which keeps it to 8 MB
 
 
 def observe_press(
@@ -104,7 +104,7 @@ def press_responses(
     members = ensemble.members([*ecosystem.priors, "equilibrium"])
     if np.isnan(members["equilibrium"]).any():
         raise ValueError("Some members have no equilibrium. Keep the constraints when sampling.")
-    one = stand_ins(members)
+    one = symbolic_member(members)
     parameters = {name: one[name] for name in ecosystem.priors}
     slopes = for_each_member(
         list(one.values()), ecosystem.dynamics.slopes(one["equilibrium"], parameters)

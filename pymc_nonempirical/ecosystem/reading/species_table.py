@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pymc_nonempirical.ecosystem.cells import (
+from pymc_nonempirical.ecosystem.reading.cells import (
     Cell,
     Grid,
     cell_at,
@@ -17,7 +17,7 @@ from pymc_nonempirical.ecosystem.cells import (
     without_comments,
     without_notes,
 )
-from pymc_nonempirical.ecosystem.names import key, refuse_duplicates
+from pymc_nonempirical.ecosystem.reading.names import key, refuse_duplicates
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "?")
 

@@ -1,4 +1,4 @@
-"""From the ways that users give bounds and priors to arrays."""
+"""Converting bounds and priors, in any form that users may give them, to arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +9,11 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.util import check_dist_not_registered
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.ecosystem import names
-from pymc_nonempirical.ecosystem.dynamics import Dynamics
-from pymc_nonempirical.ecosystem.network import Network
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.reading import names
+from pymc_nonempirical.ecosystem.reading.network import Network
 
-GROWTH_RATE = (0.0, 5.0)
+GROWTH_RATE = (0.0, 5.0)  # the default bounds of the uniform prior
 NO_DEFAULT = (-np.inf, np.inf)
 
 

@@ -8,11 +8,12 @@ import pymc as pm
 import xarray as xr
 
 from pymc_nonempirical.diagnostics.precision import precision_of
-from pymc_nonempirical.ecosystem.ensemble import ensemble_of
-from pymc_nonempirical.ecosystem.parameters import draw
-from pymc_nonempirical.ecosystem.priors import Bounds, Prior
+from pymc_nonempirical.ecosystem.building.ensemble import ensemble_of
+from pymc_nonempirical.ecosystem.building.parameters import draw
+from pymc_nonempirical.ecosystem.building.priors import Bounds, Prior
 
 SYMBOLS = {"growth_rate": "r", "interaction": "A"}
+PRIOR_POINTS = 20_000  # enough to give a prior's standard deviation to about 1%
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +92,7 @@ def sloppiness(idata: xr.DataTree, *, model: pm.Model | None = None) -> Sloppine
 def _log_spread(prior: Prior) -> np.ndarray:
     """Return the prior standard deviation of each element's log size; 0 if it is fixed."""
     if not isinstance(prior, Bounds):
-        return np.log(abs(draw(prior, 20_000, np.random.default_rng(0)))).std(axis=0)
-    shares = (np.arange(20_000) + 0.5) / 20_000
+        return np.log(abs(draw(prior, PRIOR_POINTS, np.random.default_rng(0)))).std(axis=0)
+    shares = (np.arange(PRIOR_POINTS) + 0.5) / PRIOR_POINTS
     spread = lambda lower, upper: np.log(abs(lower + shares * (upper - lower))).std()
     return np.array([spread(a, b) if a < b else 0.0 for a, b in zip(*prior, strict=True)])

@@ -13,9 +13,9 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
-from pymc_nonempirical.ecosystem.dynamics import Dynamics
-from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.priors import Prior
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.building.priors import Prior
+from pymc_nonempirical.ecosystem.reading.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ def ensemble_of(idata: xr.DataTree, model: pm.Model | None) -> Ensemble:
     return Ensemble(*ecosystem_of(model), group_of(idata, "posterior"))
 
 
-def stand_ins(members: dict[str, np.ndarray]) -> dict[str, TensorVariable]:
+def symbolic_member(members: dict[str, np.ndarray]) -> dict[str, TensorVariable]:
     """Return a symbolic vector for one member of each array."""
     return {name: pt.tensor(name, shape=values.shape[1:]) for name, values in members.items()}
 

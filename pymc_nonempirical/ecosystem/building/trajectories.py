@@ -12,10 +12,11 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical import ode
-from pymc_nonempirical.ecosystem import names, priors
-from pymc_nonempirical.ecosystem.ensemble import ecosystem_of
-from pymc_nonempirical.ecosystem.parameters import declare
-from pymc_nonempirical.ecosystem.priors import Bounds
+from pymc_nonempirical.ecosystem.building import priors
+from pymc_nonempirical.ecosystem.building.ensemble import ecosystem_of
+from pymc_nonempirical.ecosystem.building.parameters import declare
+from pymc_nonempirical.ecosystem.building.priors import Bounds
+from pymc_nonempirical.ecosystem.reading import names
 from pymc_nonempirical.model.constraint import Constraint
 from pymc_nonempirical.ode.tensors import as_state
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.priors import GROWTH_RATE
+from pymc_nonempirical.ecosystem.building.priors import GROWTH_RATE
+from pymc_nonempirical.ecosystem.reading.network import Network
 
 Times = float | Sequence[float]
 

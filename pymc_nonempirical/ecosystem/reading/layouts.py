@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.ecosystem.cells import (
+from pymc_nonempirical.ecosystem.reading.cells import (
     Cell,
     Grid,
     cell_at,
@@ -15,11 +15,13 @@ from pymc_nonempirical.ecosystem.cells import (
     without_comments,
     without_notes,
 )
-from pymc_nonempirical.ecosystem.names import key, refuse_duplicates, tidy
+from pymc_nonempirical.ecosystem.reading.names import key, refuse_duplicates, tidy
 
 Orientation = Literal["column-affects-row", "row-affects-column"]
 
 UNKNOWN = float("nan")
+LONGEST_ARROW = 500  # characters matched of a line, which bounds the time that a pattern takes
+HEADER_ROWS = 50  # searched for a header, which only a title and notes precede
 SIGNS = (
     dict.fromkeys(["", "none"], 0.0)
     | dict.fromkeys(["+", "positive"], 1.0)
@@ -57,7 +59,7 @@ class Link(NamedTuple):
 
 
 class Written(NamedTuple):
-    """Species in their order, and links."""
+    """A network as it was parsed: its species in their order, and its links."""
 
     species: list[str]
     links: list[Link]
@@ -86,7 +88,7 @@ def parse_grid(grid: Grid) -> Written:
 
 
 def _uncommented_header(row: list[Cell]) -> list[Cell]:
-    """NumPy writes a header as a comment, and it says which end of a link comes first."""
+    """Restore a header that NumPy wrote as a comment: it says which end of a link comes first."""
     bare = [row[0]._replace(text=row[0].text.lstrip("# ")), *row[1:]]
     is_header = row[0].text.startswith("#") and all(
         any(key(cell.text) in words for words in HEADINGS.values()) for cell in filled(bare)
@@ -98,7 +100,7 @@ def parse_arrows(text: str) -> Written | None:
     """Read QPress text; return None if most lines are no arrows."""
     numbered = enumerate((_COMMENT.sub("", tidy(line)) for line in text.splitlines()), 1)
     lines = {number: line for number, line in numbered if line}
-    matches = {number: _ARROW.fullmatch(line[:500]) for number, line in lines.items()}
+    matches = {number: _ARROW.fullmatch(line[:LONGEST_ARROW]) for number, line in lines.items()}
     if 2 * sum(map(bool, matches.values())) <= len(lines):
         return None
     # An edge list may label its rows with arrows.
@@ -253,7 +255,7 @@ def _bounded(sign: Cell, bound: Cell) -> float:
 
 def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, list[Cell]]], str]:
     """Find the names of the columns by their places, the rows with their names, and the corner."""
-    headers = [_names_in(row, numbered=row[0].row <= table[0][0].row) for row in grid[:50]]
+    headers = [_names_in(row, numbered=row[0].row <= table[0][0].row) for row in grid[:HEADER_ROWS]]
     down = [{key(cell_at(row, j).text) for row in grid} for j in range(max(map(len, grid)))]
     # The header and the column of names share more than the cell at which they cross.
     overlap = lambda i, j: len(headers[i] & down[j]) - (key(cell_at(grid[i], j).text) in headers[i])

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from pymc_nonempirical.ecosystem import cells, names
-from pymc_nonempirical.ecosystem.layouts import (
+from pymc_nonempirical.ecosystem.reading import cells, names
+from pymc_nonempirical.ecosystem.reading.layouts import (
     Link,
     Orientation,
     Written,
@@ -18,7 +18,7 @@ from pymc_nonempirical.ecosystem.layouts import (
     parse_arrows,
     parse_grid,
 )
-from pymc_nonempirical.ecosystem.orientation import oriented
+from pymc_nonempirical.ecosystem.reading.orientation import oriented
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Magnitudes = Literal["uncertain", "bounds"] | None
 
-MOST_SPECIES = 300
+MOST_SPECIES = 300  # the moves hold dense matrices, whose cost grows as the cube of this
 ARROW = " -> "
 VERBS = {1: "benefits", -1: "harms", 0: "benefits or harms"}
 
@@ -172,9 +172,10 @@ class Network:
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the species on a circle, with an arrow for each link."""
-        from pymc_nonempirical.ecosystem.figures import draw_network
+        from pymc_nonempirical.plots.ecosystems import draw_network  # matplotlib is optional
 
-        return draw_network(self, ax)
+        links = zip(self.source, self.affected, self.sign, self.group >= 0, strict=True)
+        return draw_network(self.species, links, VERBS, ax)
 
     def describe(self, most: int | None = None) -> str:
         """Say in words what the links are: all, or ``most`` that are spread over the network."""
@@ -203,7 +204,7 @@ class Network:
         return "\n".join(lines)
 
     def __repr__(self) -> str:
-        return self.describe(8)
+        return self.describe(most=8)
 
     def _set_doubts(self, doubts: list[tuple[float, str]]) -> None:
         """Take each link's probability and group; an uncertain link with no group is its own."""

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pymc_nonempirical.ecosystem.names import tidy
+from pymc_nonempirical.ecosystem.reading.names import tidy
 from pymc_nonempirical.errors import import_extra
 
-MOST_BYTES = 20 * 10**6
-MOST_CELLS = 2 * 10**6
+MOST_BYTES, MOST_CELLS = 20 * 10**6, 2 * 10**6  # far beyond any web: a larger file is a mistake
+MOST_WORDS = 5  # in the name of a species; a longer text is a remark
+SPLIT_SHARE = 0.7  # of the lines, which a separator must split; titles and notes have none
 WORKBOOKS = (".xlsx", ".xlsm")
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -116,7 +117,7 @@ def cell_at(row: list[Cell], place: int) -> Cell:
 def is_note(row: list[Cell]) -> bool:
     """Say whether a row starts with something that reads as a remark, and not as a name."""
     text = filled(row)[0].text
-    return ":" in text or text.count(" ") > 4
+    return ":" in text or text.count(" ") >= MOST_WORDS
 
 
 def without_notes(rows: Grid, is_value: Callable[[Cell], bool]) -> Grid:
@@ -155,7 +156,7 @@ def read_grid(path: Path, sheet: str | int | None, encoding: str) -> Grid:
         tables = {separator: split(separator) for separator in "\t;|,"}
         # Decimal commas can outnumber the true separator, but cannot be on more lines.
         lines_split = {s: sum(len(row) > 1 for row in rows) for s, rows in tables.items()}
-        enough = max(*lines_split.values(), sum(map(bool, tables[","])) / 2) * 0.7
+        enough = max(*lines_split.values(), sum(map(bool, tables[","])) / 2) * SPLIT_SHARE
         separator = next((s for s, count in lines_split.items() if count >= enough), " ")
         if separator == " ":
             # The space that marks a comment separates nothing.

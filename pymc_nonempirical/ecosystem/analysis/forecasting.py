@@ -11,21 +11,22 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
-from pymc_nonempirical.ecosystem import names, priors
-from pymc_nonempirical.ecosystem.actions import Action, Introduce, Release, log
-from pymc_nonempirical.ecosystem.dynamics import Dynamics, Gompertz
-from pymc_nonempirical.ecosystem.ensemble import Ensemble, ensemble_of
-from pymc_nonempirical.ecosystem.integration import Integrator
-from pymc_nonempirical.ecosystem.newcomers import Members, admit
-from pymc_nonempirical.ecosystem.outcomes import Forecast, compare_runs
-from pymc_nonempirical.ecosystem.trajectories import INITIAL
+from pymc_nonempirical.ecosystem.analysis.actions import Action, Introduce, Release, log
+from pymc_nonempirical.ecosystem.analysis.integration import Integrator
+from pymc_nonempirical.ecosystem.analysis.newcomers import Members, admit
+from pymc_nonempirical.ecosystem.analysis.outcomes import Forecast, compare_runs
+from pymc_nonempirical.ecosystem.building import priors
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics, Gompertz
+from pymc_nonempirical.ecosystem.building.ensemble import Ensemble, ensemble_of
+from pymc_nonempirical.ecosystem.building.trajectories import INITIAL
+from pymc_nonempirical.ecosystem.reading import names
 from pymc_nonempirical.errors import CalibrationWarning
 from pymc_nonempirical.sampling.sample import usable_cores
 from pymc_nonempirical.smc.settings import check_count
 
-MOST_NUMBERS = 5 * 10**8
-DEFAULT_POINTS = 41
-MEMBERS_PER_TASK = 100
+MOST_NUMBERS = 5 * 10**8  # in one forecast: 4 GB of floats
+DEFAULT_POINTS = 41  # reported times: forty equal intervals draw a smooth curve
+MEMBERS_PER_TASK = 100  # enough to hide the cost of handing a task to a thread
 # An action at 0.3 must show at a reported time of 0.1 + 0.2, whichever is the larger.
 ROUNDING = 1 + 1e-12
 
@@ -133,7 +134,7 @@ def forecast(
 
 
 class _Runs:
-    """Members, ready to be run under any actions."""
+    """The members of an ensemble, compiled once to be run under any list of actions."""
 
     def __init__(
         self,

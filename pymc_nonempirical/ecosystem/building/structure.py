@@ -1,11 +1,14 @@
-"""What follows from the pattern of links alone."""
+"""Checks of stability, feasibility and response that need only the signs of the links."""
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from pymc_nonempirical.ecosystem.network import Network
+from pymc_nonempirical.ecosystem.reading.network import Network
 from pymc_nonempirical.errors import CalibrationError
 
+# Random matrices tried before the determinant's sign counts as fixed, and the sd of their log
+# strengths: very different sizes let each term of the determinant dominate in turn.
+_TRIALS, _LOG_SPREAD = 2000, 3
 _SELF_LIMITATION = "Add self-limitation: -1 on the diagonal, or `self_limitation=True`."
 
 
@@ -44,10 +47,9 @@ def _obstacle(network: Network, inside: np.ndarray, limited: np.ndarray) -> str 
     if (csgraph.maximum_bipartite_matching(pattern) < 0).any():
         return "more species lack self-limitation than there are others to regulate them"
     rng = np.random.default_rng(0)
-    for _ in range(2000):
-        # Strengths of very different sizes let each term of the determinant dominate in turn.
+    for _ in range(_TRIALS):
         signs = np.where(network.sign, network.sign, rng.choice([-1, 1], len(network.sign)))
-        strengths = signs * rng.lognormal(0, 3, len(signs))
+        strengths = signs * rng.lognormal(0, _LOG_SPREAD, len(signs))
         if np.linalg.slogdet(-network.matrix(strengths)[block]).sign > 0:
             return None
     return "the overall feedback is positive"

@@ -1,4 +1,4 @@
-"""Offering the blocks of `walk` to the sampler."""
+"""Proposals for the sampler, each a block of the equilibrium-preserving moves of `walk`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,10 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from pymc_nonempirical.ecosystem import walk
-from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.priors import Bounds
+from pymc_nonempirical.ecosystem.building.priors import Bounds
+from pymc_nonempirical.ecosystem.moves import walk
+from pymc_nonempirical.ecosystem.reading.network import Network
 from pymc_nonempirical.smc.moves import Guide, Move
+
+# Rough microseconds, by which the sampler weighs a block's length against the distance it covers.
+READ_COST, INVERSE_COST = 0.03, 3e-4  # of a block: per parameter, and per species cubed
+MOVE_COST, UPDATE_COST = 0.05, 2e-4  # of a move: fixed, and per species squared
+INVERTING_SHARE = 0.03  # of the moves, which switch a link and so invert the matrix afresh
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +52,17 @@ class EquilibriumMoves:
             np.column_stack([slots[2], np.log(odds / (1 - odds))]),
         )
         count = size + len(network.source)
-        setting_up = 0.03 * count + 3e-4 * size**3
-        per_move = 0.05 + 2e-4 * size**2 + 0.03 * setting_up * bool(len(odds))
+        setting_up = READ_COST * count + INVERSE_COST * size**3
+        per_move = (
+            MOVE_COST + UPDATE_COST * size**2 + INVERTING_SHARE * setting_up * bool(len(odds))
+        )
         fit = partial(_with_threshold, table, index)
+        # Short blocks survive other constraints and data; long ones change every parameter.
         return [
             Move(f"{length} web moves", walk.walk, fit, (length,), setting_up + length * per_move)
             for length in (2, 12, 2 * count, 6 * count)
         ]
 
 
-def _with_threshold(table: np.ndarray, index: int, guide: Guide) -> np.ndarray:
-    return np.append(guide.level.thresholds[index], table)
+def _with_threshold(table: np.ndarray, index: int, stage: Guide) -> np.ndarray:
+    return np.append(stage.level.thresholds[index], table)

@@ -17,9 +17,10 @@ ROW, COLUMN, LOWER, UPPER, SLOT, GROUP = range(6)
 LOWEST, HIGHEST, WEIGHT, ROW_START, COLUMN_START = range(5)
 SWITCH, LOG_ODDS = range(2)
 
-# Cumulative shares of the moves.
+# Cumulative shares of the moves. Most go to the two kinds that change single entries.
 _REDRAW, _TRADE, _SHIFT, _SCALE_ROW = 0.36, 0.72, 0.86, 0.93
-_FLIP_SHARE = 0.05
+_FLIP_SHARE = 0.05  # small, since switching a link inverts the matrix afresh
+_NEAR_UNDERFLOW = 1e-100  # a running product below this is moved into a sum of logarithms
 
 # Without numba's runtime, whose reference counting would cost more than these moves do.
 _step = subroutine(_nrt=False, fastmath={"contract", "reassoc"})
@@ -110,7 +111,7 @@ def _unpack(table: np.ndarray) -> Walker:
 
 @_step
 def _read(w: Walker, position: np.ndarray) -> bool:
-    """Take the parameters from their log odds, and the switches by rounding."""
+    """Read a position: the parameters from their log odds, and the switches by rounding."""
     for k in range(len(w.values)):
         lower, upper, slot = w.entries[k, LOWER], w.entries[k, UPPER], int(w.entries[k, SLOT])
         w.values[k] = lower + ((upper - lower) / (1 + np.exp(-position[slot])) if slot >= 0 else 0)
@@ -135,13 +136,13 @@ def _write(w: Walker, position: np.ndarray) -> None:
 
 @_step
 def _log_prior(w: Walker) -> float:
-    """Of the position, up to a constant."""
+    """Return the log prior of the unconstrained position, up to a constant."""
     total, product = 0.0, 1.0
     for k in range(len(w.values)):
         lower, upper = w.entries[k, LOWER], w.entries[k, UPPER]
         if w.entries[k, SLOT] >= 0:
             product *= (w.values[k] - lower) * (upper - w.values[k]) / (upper - lower) ** 2
-        if product < 1e-100:
+        if product < _NEAR_UNDERFLOW:
             total, product = total + np.log(product), 1.0
     for g in range(len(w.groups)):
         total += w.present[g] * w.groups[g, LOG_ODDS]
@@ -149,12 +150,12 @@ def _log_prior(w: Walker) -> float:
 
 
 @_step
-def _acts(w: Walker, k: int) -> float:
+def _is_present(w: Walker, k: int) -> float:
     return w.present[int(w.entries[k, GROUP])]
 
 
 @_step
-def _settle(w: Walker) -> bool:
+def _accept_equilibrium(w: Walker) -> bool:
     """Make ``spare_x`` the equilibrium if its discrepancy is within the threshold."""
     size, total = len(w.pivots), 0.0
     for i in range(size):
@@ -174,14 +175,14 @@ def _solve(w: Walker) -> bool:
     a[:] = 0.0
     for k in range(len(w.values)):
         if w.entries[k, COLUMN] < size:
-            a[int(w.entries[k, COLUMN]), int(w.entries[k, ROW])] = w.values[k] * _acts(w, k)
+            a[int(w.entries[k, COLUMN]), int(w.entries[k, ROW])] = w.values[k] * _is_present(w, k)
     _invert(a, w.pivots, w.spare_x)
     w.spare_x[:] = 0.0
     for i in range(size):
         growth = w.values[int(w.species[i + 1, ROW_START]) - 1]
         for j in range(size):
             w.spare_x[j] -= growth * a[i, j]
-    if not _settle(w):
+    if not _accept_equilibrium(w):
         return False
     w.x[size] = 1.0
     for i in range(size):
@@ -218,7 +219,7 @@ def _invert(a: np.ndarray, pivots: np.ndarray, row: np.ndarray) -> None:
 
 @_step
 def _update_inverse(w: Walker, i: int, j: int, change: float, k: int, other: float) -> None:
-    """Sherman-Morrison, for changes to entries j and k of row i."""
+    """Update the inverse by the Sherman-Morrison formula, as entries j and k of row i change."""
     inverse, row = w.inverse, w.spare_x
     first, second = _index(j), _index(k)
     reciprocal = 1 / (1 + change * inverse[i, first] + other * inverse[i, second])
@@ -232,7 +233,7 @@ def _update_inverse(w: Walker, i: int, j: int, change: float, k: int, other: flo
 
 
 @_step
-def _room(w: Walker, k: int, rate: float, low: float, high: float) -> tuple[float, float]:
+def _within_bounds(w: Walker, k: int, rate: float, low: float, high: float) -> tuple[float, float]:
     """Narrow an interval to the t for which entry k plus t times the rate is within its bounds."""
     down = (w.entries[k, LOWER] - w.values[k]) / rate
     up = (w.entries[k, UPPER] - w.values[k]) / rate
@@ -244,12 +245,12 @@ def _redraw(w: Walker, k: int, u: float) -> None:
     """Redraw one parameter from its prior."""
     i, j = int(w.entries[k, ROW]), int(w.entries[k, COLUMN])
     value = w.entries[k, LOWER] + u * (w.entries[k, UPPER] - w.entries[k, LOWER])
-    change = (value - w.values[k]) * _acts(w, k)
+    change = (value - w.values[k]) * _is_present(w, k)
     if change != 0:
         factor = change * w.x[j] / (1 + change * w.inverse[i, j])
         for m in range(len(w.x)):
             w.spare_x[m] = w.x[m] - factor * w.inverse[i, m]
-        if not _settle(w):
+        if not _accept_equilibrium(w):
             return
         if j < len(w.pivots):
             _update_inverse(w, i, j, change, j, 0.0)
@@ -267,12 +268,12 @@ def _trade(w: Walker, k: int, partner: float, u: float, test: float) -> None:
     m += m >= k
     first, second = int(w.entries[k, COLUMN]), int(w.entries[m, COLUMN])
     rate = -w.x[first] / w.x[second]
-    low, high = _room(w, k, 1.0, -np.inf, np.inf)
-    low, high = _room(w, m, rate, low, high)
+    low, high = _within_bounds(w, k, 1.0, -np.inf, np.inf)
+    low, high = _within_bounds(w, m, rate, low, high)
     t = low + u * (high - low)
     # With the equilibrium as a coordinate, the density is proportional to |det A|.
     ratio = 1 + t * (w.inverse[i, first] + rate * w.inverse[i, second])
-    if low < high and test < abs(ratio) and _acts(w, k) and _acts(w, m):
+    if low < high and test < abs(ratio) and _is_present(w, k) and _is_present(w, m):
         _update_inverse(w, i, first, t, second, t * rate)
         w.values[k] += t
         w.values[m] += t * rate
@@ -286,25 +287,25 @@ def _shift(w: Walker, j: int, u: float) -> None:
     low, high = w.species[j, LOWEST] - slack - w.x[j], w.species[j, HIGHEST] + slack - w.x[j]
     for place in range(start, stop):
         k = int(w.by_column[place])
-        if _acts(w, k):
+        if _is_present(w, k):
             growth = int(w.species[int(w.entries[k, ROW]) + 1, ROW_START]) - 1
-            low, high = _room(w, growth, -w.values[k], low, high)
+            low, high = _within_bounds(w, growth, -w.values[k], low, high)
     if not 0 < high - low < np.inf:
         return
     t = low + u * (high - low)
-    if _place(w, j, w.x[j] + t):
+    if _accept_abundance(w, j, w.x[j] + t):
         for place in range(start, stop):
             k = int(w.by_column[place])
             growth = int(w.species[int(w.entries[k, ROW]) + 1, ROW_START]) - 1
-            w.values[growth] -= t * w.values[k] * _acts(w, k)
+            w.values[growth] -= t * w.values[k] * _is_present(w, k)
 
 
 @_step
-def _place(w: Walker, j: int, abundance: float) -> bool:
+def _accept_abundance(w: Walker, j: int, abundance: float) -> bool:
     for m in range(len(w.x)):
         w.spare_x[m] = w.x[m]
     w.spare_x[j] = abundance
-    return _settle(w)
+    return _accept_equilibrium(w)
 
 
 @_step
@@ -318,18 +319,18 @@ def _scale(w: Walker, line: int, is_row: bool, u: float) -> None:
     low, high, count = -1.0, np.inf, 0
     for place in range(start, stop):
         k = place if is_row else int(w.by_column[place])
-        if w.values[k] * _acts(w, k) != 0:
-            low, high = _room(w, k, w.values[k], low, high)
+        if w.values[k] * _is_present(w, k) != 0:
+            low, high = _within_bounds(w, k, w.values[k], low, high)
             count += 1
     if not (count and low < high):
         return
     floor = ((1 + low) / (1 + high)) ** count
     factor = (1 + high) * (floor + u * (1 - floor)) ** (1 / count)
-    if not (is_row or _place(w, line, w.x[line] / factor)):
+    if not (is_row or _accept_abundance(w, line, w.x[line] / factor)):
         return
     for place in range(start, stop):
         k = place if is_row else int(w.by_column[place])
-        w.values[k] *= factor if _acts(w, k) else 1.0
+        w.values[k] *= factor if _is_present(w, k) else 1.0
     reciprocal = 1 / factor
     for m in range(len(w.pivots)):
         w.inverse[(line, m) if is_row else (m, line)] *= reciprocal

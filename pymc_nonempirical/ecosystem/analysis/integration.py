@@ -7,9 +7,9 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_nonempirical import ode
-from pymc_nonempirical.ecosystem.dynamics import Dynamics
-from pymc_nonempirical.ecosystem.ensemble import for_each_member, stand_ins
-from pymc_nonempirical.ecosystem.trajectories import TOLERANCE
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.building.ensemble import for_each_member, symbolic_member
+from pymc_nonempirical.ecosystem.building.trajectories import TOLERANCE
 from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
 from pymc_nonempirical.ode.initial_value import Solve
 from pymc_nonempirical.smc.native import subroutine
@@ -58,7 +58,7 @@ class Integrator:
     def __init__(
         self, dynamics: Dynamics, members: dict[str, np.ndarray], origin: np.ndarray
     ) -> None:
-        one = stand_ins(members)
+        one = symbolic_member(members)
         start, base, held, floor = (pt.tensor(shape=dynamics.scale.shape) for _ in range(4))
 
         def slope(t: Any, y: Any) -> Any:

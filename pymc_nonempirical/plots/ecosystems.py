@@ -1,23 +1,18 @@
-"""Figures of networks and forecasts."""
+"""Figures of food webs and of their forecasts, drawn from plain arrays."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
-
-from pymc_nonempirical import plots
-from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
-from pymc_nonempirical.ecosystem.network import VERBS, Network
-from pymc_nonempirical.ecosystem.outcomes import Forecast
-from pymc_nonempirical.plots import canvas
-
-# isort: split
-# After `plots`, which names the extra to install if matplotlib is missing.
-import matplotlib.pyplot as plt
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
+
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
+from pymc_nonempirical.plots import bands, canvas
 
 COLOURS = {1: canvas.PALETTE[0], -1: canvas.PALETTE[1], 0: canvas.PRIOR_COLOUR}
 # A band that reaches this many times the abundance with no action needs a logarithmic axis.
@@ -26,11 +21,14 @@ WIDEST_LINEAR = 1e4
 WIDEST_LOGARITHMIC = 1e12
 # Quantiles cannot be interpolated up to infinity.
 LARGEST = 1e200
+MOST_LEVEL_NAMES = 12  # more names than this fit only along the spokes
 
 
-def draw_network(network: Network, ax: Any) -> Figure:
-    """See `Network.plot`."""
-    size = len(network.species)
+def draw_network(
+    species: Sequence[str], links: Iterable[tuple], verbs: Mapping[int, str], ax: Any
+) -> Figure:
+    """Draw species on a circle, and an arrow for each (source, affected, sign, uncertain)."""
+    size, crowded = len(species), len(species) > MOST_LEVEL_NAMES
     if ax is None:
         side = float(np.clip(5 + 0.16 * size, 6, 24))
         ax = plt.subplots(figsize=(side, side), layout="constrained")[1]
@@ -38,59 +36,41 @@ def draw_network(network: Network, ax: Any) -> Figure:
     points = np.column_stack([np.cos(angles), np.sin(angles)])
     handles = {}
     faces: list[Any] = ["white"] * size
-    links = zip(network.source, network.affected, network.sign, network.group >= 0, strict=True)
     for source, affected, sign, uncertain in links:
         if source == affected:
             faces[source] = to_rgba(COLOURS[sign], 0.35 if uncertain else 1)
             ring = Line2D([], [], marker="o", ls="", mfc=faces[source], mec="black")
-            handles[f"{VERBS[sign]} itself" + " (uncertain)" * int(uncertain)] = ring
+            handles[f"{verbs[sign]} itself" + " (uncertain)" * int(uncertain)] = ring
             continue
         style: dict[str, Any] = {"color": COLOURS[sign], "linestyle": ":" if uncertain else "-"}
-        shape: dict[str, Any] = {
-            "arrowstyle": "-|>",
-            "connectionstyle": "arc3,rad=0.08",
-            "mutation_scale": 12,
-        }
-
-        ax.add_patch(
-            FancyArrowPatch(
-                points[source], points[affected], shrinkA=9, shrinkB=9, alpha=0.8, **shape, **style
-            )
-        )
-        handles[VERBS[sign] + " (uncertain)" * int(uncertain)] = Line2D([], [], **style)
+        shape: dict[str, Any] = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.08"}
+        shape |= {"mutation_scale": 12, "shrinkA": 9, "shrinkB": 9, "alpha": 0.8}
+        ax.add_patch(FancyArrowPatch(points[source], points[affected], **shape, **style))
+        handles[verbs[sign] + " (uncertain)" * int(uncertain)] = Line2D([], [], **style)
     ax.scatter(*points.T, s=130, c=faces, edgecolors="black", zorder=3)
-    for name, (x, y) in zip(network.species, points, strict=True):
-        # Many names fit only along the spokes.
-        turn = np.degrees(np.arctan(y / x)) if size > 12 else 0
+    for name, (x, y) in zip(species, points, strict=True):
+        turn = np.degrees(np.arctan(y / x)) if crowded else 0
         side_on = {"ha": "left" if x > 0 else "right", "va": "center", "rotation_mode": "anchor"}
         ax.text(1.09 * x, 1.09 * y, canvas.plain(name, 16), rotation=turn, **side_on)
-    ax.set(xlim=(-1.6, 1.6), ylim=(-1.6, 1.6) if size > 12 else (-1.25, 1.25), aspect="equal")
+    ax.set(xlim=(-1.6, 1.6), ylim=(-1.6, 1.6) if crowded else (-1.25, 1.25), aspect="equal")
     ax.axis("off")
     canvas.add_legend(ax.figure if len(ax.figure.axes) == 1 else ax, dict(sorted(handles.items())))
     return ax.figure
 
 
-def draw_forecast(result: Forecast, places: Any, relative: bool, options: dict[str, Any]) -> Figure:
-    """See `Forecast.plot`."""
-    failed = result.failed
-
-    def shown(run: xr.DataArray, name: str) -> xr.DataArray:
-        kept = canvas.draws_of(run).isel(species=places).where(~canvas.draws_of(failed))
-        return kept.clip(max=LARGEST).rename(name)
-
-    relative = relative and not result.baseline_absent.isel(species=places).any()
-    runs = {"with the action": result.abundance, "no action": result.baseline}
-    curves = (
-        shown(result.ratio, "relative to no action")
-        if relative
-        else {label: shown(run, "abundance") for label, run in runs.items()}
-    )
+def draw_forecast(
+    runs: xr.Dataset, failed: xr.DataArray, relative: bool, options: dict[str, Any]
+) -> Figure:
+    """Draw bands of the runs' ``ratio`` if ``relative``, else of ``abundance`` and ``baseline``."""
+    runs = canvas.draws_of(runs)
+    kept = runs.where(~canvas.draws_of(failed)).clip(max=LARGEST)
+    both = {"with the action": kept["abundance"], "no action": kept["baseline"].rename("abundance")}
+    curves = kept["ratio"].rename("relative to no action") if relative else both
     options = {"colors": {"no action": canvas.PRIOR_COLOUR}} | options
-    figure = plots.forecast(curves, x="time", **options)
-    median = lambda run: canvas.draws_of(run).isel(species=places).median(SAMPLE_DIMS)
-    starts = median(result.baseline.isel(time=0))
+    figure = bands.forecast(curves, x="time", **options)
+    starts = runs["baseline"].isel(time=0).median(SAMPLE_DIMS)
     # A newcomer has no abundance to start from.
-    starts = starts.where(starts > 0, median(result.abundance.isel(time=-1)))
+    starts = starts.where(starts > 0, runs["abundance"].isel(time=-1).median(SAMPLE_DIMS))
     for ax, usual in zip(np.ravel(options.get("axes", figure.axes)), starts.values, strict=True):
         _fit_axis(ax, 1.0 if relative else usual)
         if relative:

@@ -30,12 +30,12 @@ def _linear_root(matrix: np.ndarray, offset: np.ndarray) -> np.ndarray:
 
 
 class LinearRoot(CompiledOp):
-    """See `linear_root`."""
+    """The compiled Op that maps A and r to the equilibrium -A^-1 r."""
 
     __props__ = ()
     gufunc_signature = "(n,n),(n)->(n)"
     public_name = "The equilibrium of pne.ecosystem"
-    cost = 2
+    cost = 2  # rough microseconds, by which the cheapest tests are put first
 
     def make_node(self, matrix: TensorVariable, offset: TensorVariable) -> Apply:
         return Apply(self, [matrix, offset], [offset.type()])

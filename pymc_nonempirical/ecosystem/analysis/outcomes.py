@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nonempirical.ecosystem import names
+from pymc_nonempirical.ecosystem.reading import names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,11 +128,13 @@ class Forecast:
         **options
             For `pymc_nonempirical.plots.forecast`, such as ``prob``.
         """
-        from pymc_nonempirical.ecosystem.figures import draw_forecast
+        from pymc_nonempirical.plots.ecosystems import draw_forecast  # matplotlib is optional
 
         labels = self.abundance["species"].values.tolist()
         places = slice(None) if species is None else names.indices(labels, species, "`species`")
-        return draw_forecast(self, places, relative, options)
+        runs = xr.Dataset({run: getattr(self, run) for run in ("abundance", "baseline", "ratio")})
+        relative = relative and not self.baseline_absent.isel(species=places).any()
+        return draw_forecast(runs.isel(species=places), self.failed, relative, options)
 
     def __repr__(self) -> str:
         end, table = self.abundance["time"].values[-1], self.outcomes().iloc[:, :8]

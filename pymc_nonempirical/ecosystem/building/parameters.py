@@ -6,9 +6,9 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.ecosystem.dynamics import Dynamics
-from pymc_nonempirical.ecosystem.network import Network
-from pymc_nonempirical.ecosystem.priors import Bounds, Prior
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.building.priors import Bounds, Prior
+from pymc_nonempirical.ecosystem.reading.network import Network
 
 #: The variable that says which uncertain links are there.
 SWITCHES = "present"

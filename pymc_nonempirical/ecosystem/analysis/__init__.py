@@ -1,0 +1,1 @@
+"""What an ensemble predicts: forecasts of actions, press responses and sloppiness."""

@@ -1,0 +1,1 @@
+"""The parts that `build_model` assembles: equations, priors, parameters and constraints."""

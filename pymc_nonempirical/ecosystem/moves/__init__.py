@@ -1,0 +1,1 @@
+"""Metropolis moves that keep the equilibrium of a food web feasible."""

@@ -1,0 +1,1 @@
+"""Reading networks and tables of species, however they were written down."""
