@@ -2,6 +2,7 @@
 
 import ast
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,11 @@ PACKAGE = Path(__file__).parents[1] / "pymc_nonempirical"
 # Each part may import from the layers before its own.
 LAYERS = [
     {"errors"},
+    {"native"},
     {"smc"},
     {"flows", "model", "diagnostics", "ode"},
     {"sampling", "features", "plots"},
+    {"extending"},
     {"ecosystem", "cil"},
 ]
 ARRAYS_ONLY = {"smc", "flows"}
@@ -63,5 +66,19 @@ def test_a_circle_is_found_inside_a_function(tmp_path):
 def test_a_part_imports_only_from_earlier_layers(part):
     for package, *inside in imported_by(part):
         if package == "pymc_nonempirical":
-            assert inside[0] == part or RANK[inside[0]] < RANK[part], inside
+            assert inside[0] == part or RANK.get(inside[0], RANK["sampling"]) < RANK[part], inside
         assert not (part in ARRAYS_ONLY and package in ("pymc", "pytensor"))
+
+
+@pytest.mark.parametrize("part", ["ecosystem", "cil"])
+def test_applications_stand_on_public_names(part):
+    for package, *inside in imported_by(part):
+        if package == "pymc_nonempirical" and inside[0] not in (part, "errors", "plots"):
+            module, name = ".".join([package, *inside[:-1]]), inside[-1]
+            assert name in (*import_module(module).__all__, "ode", "features"), inside
+
+
+@pytest.mark.parametrize("part", sorted(set(PARTS) - {"native"}))
+def test_only_native_reaches_inside_numba_and_pytensor(part):
+    private = ("llvmlite", "numba.core", "numba.np", "pytensor.link")
+    assert not [name for name in map(".".join, imported_by(part)) if name.startswith(private)]

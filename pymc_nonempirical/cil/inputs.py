@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_nonempirical.cil import kernels
-from pymc_nonempirical.smc.settings import check_count
+from pymc_nonempirical.extending import check_count
 
 # A field is flat when it strays from its mean by less than this.
 FLAT = 1e-3

@@ -1,18 +1,14 @@
 """The best fit of a model whose likelihood is noisy."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.basic import Variable
 
 from pymc_nonempirical.cil.evolution import generation, select_best
 from pymc_nonempirical.cil.inputs import checked_count
 from pymc_nonempirical.errors import CalibrationError
-from pymc_nonempirical.model.compiled import CompiledModel, Key
-from pymc_nonempirical.model.graphs import Densities, total
-from pymc_nonempirical.smc.walkers import Job, walker_seeds
+from pymc_nonempirical.extending import CompiledModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,41 +38,23 @@ class _Objective:
     """Scores the sampler's coordinates by the density of the model's own variables."""
 
     def __init__(self, model: pm.Model, rng: np.random.Generator):
-        def values(graphs: Densities) -> dict[Key, Variable]:
-            # The sampler's own log prior includes a Jacobian, which would move the optimum.
-            terms = (pm.logp(graphs.distributions[rv], graphs(rv)) for rv in model.free_RVs)
-            return {("fit", "log_prior"): total(terms)}
-
-        self._rng = rng
-        self._model = CompiledModel(model, values, record_constraints=False)
-        self._target = self._model.target
-
-    def _run(self, kind: Literal["draw", "evaluate", "record"], starts: np.ndarray) -> np.ndarray:
-        width = 1 if kind == "record" else self._target.width
-        seeds = walker_seeds(self._rng, len(starts))
-        job = Job(kind, self._target.final_level(), seeds, width, np.ascontiguousarray(starts))
-        return self._model.run(job).rows[:, 0]
+        # The sampler's own log prior includes a Jacobian, which would move the optimum.
+        self.model, self._rng = CompiledModel(model, var_names=[], jacobian=False), rng
 
     def draw(self, count: int) -> np.ndarray:
         """Draw positions from the prior."""
-        positions = np.full((count, self._target.dimension), np.nan)
-        while (missing := ~np.isfinite(positions).all(axis=1)).any():
-            positions[missing] = self._target.positions(self._run("draw", positions[missing]))
-        return positions
-
-    def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the free variables at some positions."""
-        return self._model.prior.parameters(positions)
+        positions = self.model.draw(count, self._rng)
+        while len(positions) < count:
+            positions = np.vstack([positions, self.model.draw(count, self._rng)])
+        return positions[:count]
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """Score by constraints left untested, then the others' discrepancy, then the cost."""
-        rows = self._run("evaluate", positions)
-        discrepancies = self._target.discrepancies(rows)
+        particles = self.model.evaluate(positions, self._rng)
+        discrepancies = particles["discrepancies"]
         tested = np.isfinite(discrepancies)
-        log_density = self._target.log_likelihood(rows).copy()
-        possible = np.isfinite(log_density) & ~discrepancies.any(axis=1)
-        log_density[possible] += self._run("record", positions[possible])[:, 0]
-        costs = np.where(possible & np.isfinite(log_density), -2 * log_density, np.inf)
+        costs = -2 * (particles["log_prior"] + particles["log_likelihood"])
+        costs[discrepancies.any(axis=1)] = np.inf
         return np.column_stack([(~tested).sum(axis=1), discrepancies.sum(1, where=tested), costs])
 
 
@@ -133,6 +111,6 @@ def optimize(
         )
     positions = positions[alive]
     best, cost = select_best(objective, positions, np.mean(centres[3 * generations // 4 :], axis=0))
-    found = objective.parameters(np.vstack([best, positions]))
+    found = objective.model.parameters(np.vstack([best, positions]))
     point, survivors = ({k: v[part] for k, v in found.items()} for part in (0, slice(1, None)))
     return Fit(point, cost, survivors, np.array(history))

@@ -14,7 +14,7 @@ from pytensor.tensor.variable import TensorVariable
 from pymc_nonempirical.cil.gaussian import SingularCovarianceError
 from pymc_nonempirical.cil.likelihoods import CorrelationLikelihood, NoisyLikelihood, Simulator
 from pymc_nonempirical.cil.synthetic import MixedModeLikelihood, SyntheticLikelihood
-from pymc_nonempirical.model.markers import Noisy
+from pymc_nonempirical.extending import Noisy
 
 
 class NoisyLogLikelihood(RandomVariable):

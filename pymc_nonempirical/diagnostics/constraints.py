@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nonempirical.diagnostics.groups import group_of, per_chain
+from pymc_nonempirical.diagnostics.groups import group_of, has_group, per_chain
 
 COLUMNS = ["prior_removed", "after_cheaper", "near_limit", "binds", "pull"]
 # The data are at least this many times less probable under the constraints than without them.
@@ -14,9 +14,8 @@ CONFLICT_ODDS = 30
 def constraint_table(idata: xr.DataTree) -> pd.DataFrame:
     """Return a row per constraint; see `Diagnosis` for the columns."""
     stats, rows = group_of(idata, "sample_stats"), {}
-    margins = (
-        idata["constraint_margins"].data_vars if "constraint_margins" in idata.children else {}
-    )
+    is_recorded = has_group(idata, "constraint_margins")
+    margins = group_of(idata, "constraint_margins").data_vars if is_recorded else {}
     for name, variable in margins.items():
         thinned = slice(None, None, 1 + variable.size // 100_000)
         margin = variable.values.ravel()[thinned]
@@ -27,7 +26,14 @@ def constraint_table(idata: xr.DataTree) -> pd.DataFrame:
         # Integers lie 1 inside a strict limit at the closest.
         near = np.mean(np.abs(margin) <= max(0.04 * (high - low), float((margin % 1 == 0).all())))
         pull = np.nan
-        if hard and stats.attrs.get("likelihood") and np.isfinite(margin).all() and margin.std():
+        # A constraint that nothing has broken may only repeat a bound of the prior.
+        excludes = own and not ("violations" in own and (own["violations"] == 0).all())
+        if (
+            excludes
+            and stats.attrs.get("likelihood")
+            and np.isfinite(margin).all()
+            and margin.std()
+        ):
             fit = stats["data_logp"].values.ravel()[thinned]
             pull = -np.mean((fit - fit.mean()) * margin) / margin.std()
             # Far in a tail the margin is exponential, and then its deviation equals its mean.

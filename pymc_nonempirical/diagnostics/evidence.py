@@ -1,11 +1,12 @@
 """`evidence`: the normalising constant of a run."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from pymc_nonempirical.diagnostics.groups import HOW_TO_OBTAIN, group_of, per_chain
+from pymc_nonempirical.diagnostics.groups import HOW_TO_OBTAIN, group_of, has_group, per_chain
 from pymc_nonempirical.smc.evidence import log_mean_exp
 
 
@@ -43,5 +44,24 @@ def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
             "`given` must be a run of the same constraints without the data. "
             "Make it with `pne.sample(likelihood=False)`."
         )
+    if differing := _differing_parts(idata, given):
+        raise ValueError(
+            f"`given` comes from another model: the two differ in {differing}. Make it from the "
+            "same model and bounds, with `pne.sample(likelihood=False)`."
+        )
     condition = evidence(given)
     return Evidence(estimate.log_z - condition.log_z, float(np.hypot(estimate.se, condition.se)))
+
+
+def _differing_parts(*results: xr.DataTree) -> list[str]:
+    """Compare the priors and constraints of two results by their digests, or else their bounds."""
+    attrs = [group_of(result, "sample_stats").attrs for result in results]
+    first, second = (json.loads(each.get("fingerprint", "{}")) for each in attrs)
+    if first and first["environment"] == second.get("environment"):
+        ours, theirs = first["parts"], second["parts"]
+    elif all(has_group(result, "constraint_bounds") for result in results):
+        bounds = [group_of(result, "constraint_bounds").items() for result in results]
+        ours, theirs = ({name: v.values.tobytes() for name, v in each} for each in bounds)
+    else:
+        return []
+    return [name for name in ours if theirs.get(name, ours[name]) != ours[name]]

@@ -8,11 +8,26 @@ HOW_TO_OBTAIN = {
     "posterior": "Pass the result of `pne.sample`.",
     "sample_stats": "Pass the result of `pne.sample` or `pm.sample_smc(kernel=pne.SMCFeatures)`.",
 }
-ONLY_FROM_SAMPLE = "Only `pne.sample` records it: run that in place of `pm.sample_smc`."
+FROM_SAMPLE = "Run `pne.sample`, which records it."
+# What the groups of a run are called in a constrained prior.
+PRIOR_GROUPS = {"posterior": "prior"} | {
+    name: f"{name}_prior"
+    for name in ("sample_stats", "constraints", "constraint_margins", "constraint_bounds", "smc")
+}
+
+
+def has_group(idata: xr.DataTree, name: str) -> bool:
+    """Say whether `group_of` would find a group."""
+    return _stored_as(idata, name) in idata.children
+
+
+def _stored_as(idata: xr.DataTree, name: str) -> str:
+    is_prior = "posterior" not in idata.children and name not in idata.children
+    return PRIOR_GROUPS.get(name, name) if is_prior else name
 
 
 def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:
-    """Return a group. For the posterior, the draws of a constrained prior will do."""
+    """Return a group. Where there is no posterior, that of a constrained prior will do."""
     if not isinstance(idata, xr.DataTree):
         raise TypeError(
             f"Expected the InferenceData that `pne.sample` returns, not {type(idata).__name__}."
@@ -22,12 +37,20 @@ def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:
             "This run did not finish, so it has no posterior and no evidence. "
             "Resume it from its checkpoint, or run it again with a larger budget."
         )
-    found = "prior" if name == "posterior" and name not in idata.children else name
-    if found not in idata.children:
+    if not has_group(idata, name):
         raise ValueError(
-            f"The result has no '{name}' group. {HOW_TO_OBTAIN.get(name, ONLY_FROM_SAMPLE)}"
+            f"The result has no '{name}' group. {HOW_TO_OBTAIN.get(name, FROM_SAMPLE)}"
         )
-    return idata[found].to_dataset()
+    group = idata[_stored_as(idata, name)].to_dataset()
+    runs = [
+        each.attrs.get("sampling_time") for each in (group, idata.children.get("posterior", group))
+    ]
+    if name in PRIOR_GROUPS and None not in runs and runs[0] != runs[1]:
+        raise ValueError(
+            f"The result's '{name}' group comes from another run than its posterior, as after "
+            "`update` with another result. Keep the two results apart."
+        )
+    return group
 
 
 def per_chain(idata: xr.DataTree, name: str) -> np.ndarray:

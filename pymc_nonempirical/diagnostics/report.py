@@ -1,5 +1,6 @@
 """`diagnose`: whether to trust a run, and what to do if not."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
@@ -15,6 +16,7 @@ from pymc_nonempirical.diagnostics.constraints import conflicting_constraints, c
 from pymc_nonempirical.diagnostics.evidence import Evidence, evidence
 from pymc_nonempirical.diagnostics.groups import group_of, per_chain
 from pymc_nonempirical.diagnostics.precision import Precision, precision_of
+from pymc_nonempirical.errors import CalibrationWarning
 
 ROWS_SHOWN = 12
 
@@ -116,7 +118,7 @@ class Diagnosis:
 
 
 def diagnose(idata: xr.DataTree) -> Diagnosis:
-    """Check a result of `sample`, or of ``pm.sample_smc(kernel=SMCFeatures)`` for what it holds.
+    """Check a result of `sample` or of ``pm.sample_smc(kernel=SMCFeatures)``.
 
     ArviZ's R-hat and effective sample size assume Markov chains, and can pass a population of
     particles that is plainly wrong. This compares independent groups of particles instead.
@@ -147,6 +149,12 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     return Diagnosis(draws, public, constraints, chains, evidence(idata), problems)
 
 
+def warn_of_problems(idata: xr.DataTree, stacklevel: int = 3) -> None:
+    """Raise a warning for each problem that `diagnose` finds."""
+    for problem in diagnose(idata).problems:
+        warnings.warn(str(problem), CalibrationWarning, stacklevel=stacklevel)
+
+
 def _listed(names: pd.Index | list[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return ", ".join(f"'{name}'" for name in names[:3]) + more
@@ -167,7 +175,7 @@ def _mixing_problems(idata: xr.DataTree, variables: pd.DataFrame, draws: int) ->
         findings.append(f"`max_steps` cut the moves short in {capped:.0f} stages")
     if findings:
         remedy = "Raise `max_steps`" if capped else "Raise `effort`"
-        if idata["sample_stats"].attrs.get("preset", "default") != "default":
+        if group_of(idata, "sample_stats").attrs.get("preset", "default") != "default":
             remedy = "Leave out `preset`"
         yield Problem(
             "under-mixed",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_nonempirical import Constraint
 from pymc_nonempirical.ecosystem.building import priors, structure
 from pymc_nonempirical.ecosystem.building.dynamics import Gompertz, LotkaVolterra, choose_dynamics
 from pymc_nonempirical.ecosystem.building.ensemble import Ecosystem
@@ -15,7 +16,6 @@ from pymc_nonempirical.ecosystem.building.trajectories import Trajectory, constr
 from pymc_nonempirical.ecosystem.moves.equilibrium import EquilibriumMoves
 from pymc_nonempirical.ecosystem.reading.network import Network
 from pymc_nonempirical.features import spectral_abscissa
-from pymc_nonempirical.model.constraint import Constraint
 
 
 def build_model(

@@ -10,10 +10,9 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features import hurwitz
 from pymc_nonempirical.features.hurwitz import abscissa
-from pymc_nonempirical.model import eigenvalues
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.ode.tensors import as_floats
-from pymc_nonempirical.smc.native import subroutine
 
 
 def spectral_abscissa(matrix: Any) -> TensorVariable:
@@ -56,4 +55,4 @@ class SpectralAbscissa(CompiledOp):
         return [()]
 
     def compile(self) -> tuple[Callable, str | None]:
-        return _spectral_abscissa, cache_key(hurwitz, eigenvalues)
+        return _spectral_abscissa, cache_key(hurwitz)

@@ -12,11 +12,11 @@ from pytensor.tensor import TensorVariable
 from pymc_nonempirical.features import newton
 from pymc_nonempirical.features.abscissa import spectral_abscissa
 from pymc_nonempirical.features.newton import find_root, jacobian_at
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.ode.lowering import lower
 from pymc_nonempirical.ode.tensors import as_floats, as_state
 from pymc_nonempirical.ode.vector_field import slope_of, trace
-from pymc_nonempirical.smc.native import subroutine
 
 
 def equilibrium(

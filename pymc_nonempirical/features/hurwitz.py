@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from pymc_nonempirical.model.eigenvalues import eigenvalue_parts
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.lapack import eigenvalue_parts
 
 # Relative to the answer. The error estimate is generous, so the true error is far smaller.
 ACCURACY = 1e-4

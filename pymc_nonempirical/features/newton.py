@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.ode.lowering import HEADER, call_lowered
-from pymc_nonempirical.smc.native import subroutine
 
 _MAX_ITERATIONS = 100
 _MIN_DAMPING = 1e-6

@@ -12,8 +12,8 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_nonempirical.model.solver_error import is_draw, is_solution
-from pymc_nonempirical.ode.compiled_op import CompiledOp
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp
 
 # Sixth differences keep noise, and all but remove a wave of six points a cycle or more.
 _ORDER = 6

@@ -10,10 +10,10 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.model.solver_error import has_solver_error
-from pymc_nonempirical.ode.compiled_op import CompiledOp
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp
 from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_times
-from pymc_nonempirical.smc.native import subroutine
 
 _MISMATCH = "There must be one time for each entry along the first axis of the series."
 

@@ -11,9 +11,9 @@ from pytensor.tensor import TensorVariable
 from pymc_nonempirical.features import noise
 from pymc_nonempirical.features.noise import denoise, median
 from pymc_nonempirical.features.series import as_series
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.ode.tensors import as_floats
-from pymc_nonempirical.smc.native import subroutine
 
 # The most, as a share of its range, by which a noisy series must pass its middle for a crossing
 # to count. A wider band would lose the smaller cycles.

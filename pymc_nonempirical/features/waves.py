@@ -11,9 +11,9 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.features.noise import denoise
 from pymc_nonempirical.features.series import as_series
-from pymc_nonempirical.ode.compiled_op import CompiledOp
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp
 from pymc_nonempirical.ode.tensors import as_floats
-from pymc_nonempirical.smc.native import subroutine
 
 
 class Peaks(NamedTuple):

@@ -14,7 +14,6 @@ from pymc_nonempirical.flows.cloud import Cloud, Field
 from pymc_nonempirical.flows.surrogate import TRUSTED_ERROR, Surrogate
 from pymc_nonempirical.flows.svgd import svgd_steps
 from pymc_nonempirical.smc.schedule import raise_temperature
-from pymc_nonempirical.smc.target import Level
 
 METHODS = {"svgd": svgd_steps, "blob": blob_steps}
 # A change in the moments that counts as rest, per square root of the dimension.
@@ -92,8 +91,9 @@ class Flow:
                 break
             refits += self.temperature == 1
             if self.temperature < 1:
-                level = Level(self.temperature, weights)
-                self.temperature = raise_temperature(fit[working], level, working.sum() / 2)
+                self.temperature = raise_temperature(
+                    fit[working], self.temperature, working.sum() / 2
+                )
             valid = _valid_share(discrepancies) >= ENOUGH_VALID
             if not valid:
                 weights = tightened(weights, discrepancies, growth=1)

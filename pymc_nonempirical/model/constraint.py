@@ -17,6 +17,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
+from pymc_nonempirical.model.costs import is_random
 from pymc_nonempirical.model.markers import Marker, MoveFactory, Noisy
 from pymc_nonempirical.model.solver_error import allow_for_solver_error
 from pymc_nonempirical.model.statement import ORDERINGS, Grader, aligned, as_tensor_statement
@@ -288,17 +289,23 @@ def _check_dims(label: str, statement: Variable, dims: Collection[str], model: p
             f"{label} has {statement.ndim} dimensions but was given dims={tuple(dims)}. "
             "Name one dim for each."
         )
-    check_lengths(label, statement.type.shape, dims, model)
-
-
-def check_lengths(
-    label: str, shape: Sequence[int | None], dims: Collection[str], model: pm.Model
-) -> None:
-    """Refuse dims whose lengths differ from the known lengths of a shape."""
-    for dim, length in zip(dims, shape, strict=True):
+    for dim, length in zip(dims, statement.type.shape, strict=True):
         expected = fixed_value(model.dim_lengths[dim])
         if length is not None and expected is not None and length != expected:
             raise ValueError(
                 f"{label} has {length} elements along '{dim}', which has {expected}. "
                 "Correct `dims` or the value."
             )
+
+
+def check_constraints(model: pm.Model, chosen: dict[str, Apply]) -> None:
+    """Repeat the checks that `pm.set_data`, `pm.do` or `pm.observe` may have outdated."""
+    for name, node in chosen.items():
+        _, statement, _, lower, upper = node.inputs
+        check_fixed_parts(f"Constraint '{name}'", statement, lower, upper)
+        sources = set(ancestors([statement], blockers=model.basic_RVs))
+        varies = any(v.owner and is_random(v.owner) for v in sources - set(model.observed_RVs))
+        if not varies and sources.isdisjoint(model.free_RVs):
+            holds = fixed_value(statement)
+            if holds is None or not holds.all():
+                raise only_data_error(name)

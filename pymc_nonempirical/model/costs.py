@@ -1,4 +1,4 @@
-"""What kind of work a node of a graph is, and roughly how dear."""
+"""What kind of work a node of a graph is, and roughly how expensive."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 
-from pymc_nonempirical.model.backend import is_compilable
+from pymc_nonempirical.native.segments import is_compilable
 
 PYTHON_COST = 1000.0
 

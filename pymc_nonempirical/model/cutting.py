@@ -1,4 +1,4 @@
-"""Cutting a graph into steps, between which dear values are passed on."""
+"""Cutting a graph into steps, between which expensive values are passed on."""
 
 from collections.abc import Collection, Sequence
 
@@ -17,7 +17,7 @@ def cut_into_steps(
     """Plan the steps (Python node or None, inputs, results) for each group of wanted variables."""
     known: set[Variable] = set()
     plans: list[list[Step]] = []
-    # The segment that computes each value worth passing on.
+    # The segment that computes each value that is passed on.
     makers: dict[Variable, Step] = {}
 
     def use(variables: Sequence[Variable]) -> None:
@@ -34,12 +34,8 @@ def cut_into_steps(
             step: Step = (None, inputs, missing)
             plans[-1].append(step)
             for variable in reached:
-                worthwhile = variable.owner and (variable in shared or cost_of(variable.owner))
-                if (
-                    worthwhile
-                    and variable not in known
-                    and not isinstance(variable.type, RandomType)
-                ):
+                is_kept = variable.owner and (variable in shared or cost_of(variable.owner))
+                if is_kept and variable not in known and not isinstance(variable.type, RandomType):
                     makers[variable] = step
             known.update(makers, missing)
 

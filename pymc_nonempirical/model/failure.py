@@ -224,7 +224,7 @@ class Failures:
             branches = [self.hidden(branch).mask for branch in inputs[1:]]
             chosen = None
             if any(mask is not None for mask in branches):
-                chosen = pt.switch(inputs[0], *(False if m is None else m for m in branches))
+                chosen = pt.switch(inputs[0], *(np.False_ if m is None else m for m in branches))
             condition = self.of(inputs[0])
             whole = _either([condition.whole, _if_empty(map(self.hidden, inputs[1:]), output)])
             return Failure(_spread(_either([condition.each, chosen]), output), whole)

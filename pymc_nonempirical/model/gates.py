@@ -1,4 +1,4 @@
-"""The order in which a proposal is tested: prior, cheap constraints, dear ones, likelihood."""
+"""The order in which a proposal is tested: prior, cheap constraints, expensive ones, likelihood."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_nonempirical.model.costs import total_cost
 from pymc_nonempirical.model.program import Gate
-from pymc_nonempirical.smc.native import CONSTRAINT_REJECTED, PRIOR_REJECTED
+from pymc_nonempirical.native.abi import CONSTRAINT_REJECTED, PRIOR_REJECTED
+from pymc_nonempirical.smc.particles import DISCREPANCIES, LOG_LIKELIHOOD, LOG_PRIOR
 
 # Work below this many microseconds is not worth a gate of its own.
 NEGLIGIBLE = 1.0
@@ -24,8 +25,8 @@ def plan_gates(
     """Plan a program that writes log prior, log likelihood and discrepancies, in that layout.
 
     Its limits are a floor for the log prior, then the thresholds. With ``prior_alone``, nothing
-    else is computed before the prior has passed. With ``cheap_first``, dearer constraints are
-    left at infinity until the cheaper ones hold, so they are annealed after them. Also return
+    else is computed before the prior has passed. With ``cheap_first``, expensive constraints
+    are left at infinity until the cheaper ones hold, so they are annealed after them. Also return
     the tier in which each is annealed.
     """
     tiers: list[list[int]] = [[]]
@@ -44,17 +45,20 @@ def plan_gates(
 
     gates = []
     for index, tier in enumerate(tiers):
-        results = {2 + k: discrepancies[k] for k in tier}
+        results = {DISCREPANCIES + k: discrepancies[k] for k in tier}
         exits, excuses = [], []
         if index == 0:
-            results[0] = log_prior
-            excuses.append(("not out[0] > limits[0]", PRIOR_REJECTED))
+            results[LOG_PRIOR] = log_prior
+            excuses.append((f"not out[{LOG_PRIOR}] > limits[0]", PRIOR_REJECTED))
         for k in tier:
             # NaN is beyond every threshold but infinity.
-            beyond = f"not (out[{2 + k}] <= limits[{1 + k}] or limits[{1 + k}] == np.inf)"
+            gap, threshold = f"out[{DISCREPANCIES + k}]", f"limits[{1 + k}]"
+            beyond = f"not ({gap} <= {threshold} or {threshold} == np.inf)"
             if cheap_first and index < len(tiers) - 1:
-                beyond = f"not out[{2 + k}] <= 0"
+                beyond = f"not {gap} <= 0"
             exits.append((beyond, CONSTRAINT_REJECTED))
         gates.append(Gate(results, exits, excuses))
     ranks = {k: rank for rank, tier in enumerate(filter(None, tiers)) for k in tier}
-    return [*gates, Gate({1: log_likelihood})], [cheap_first * ranks[k] for k in sorted(ranks)]
+    return [*gates, Gate({LOG_LIKELIHOOD: log_likelihood})], [
+        cheap_first * ranks[k] for k in sorted(ranks)
+    ]

@@ -1,6 +1,6 @@
 """A PyMC model as plain graphs of one flat position: prior, likelihood and named values."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.data import MinibatchOp
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.logprob.abstract import _logprob
 from pymc.logprob.basic import logp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -41,6 +43,8 @@ class Substitution:
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
+        #: The value that each of the model's shared variables was frozen at.
+        self.frozen: dict[Variable, np.ndarray] = {}
         self.transforms = {
             rv: split_transform(model.rvs_to_transforms[rv])[0] for rv in model.free_RVs
         }
@@ -100,6 +104,7 @@ class Substitution:
         value = variable.get_value()
         if not isinstance(value, np.ndarray):
             return variable.type.make_constant(value)
+        self.frozen[variable] = value
         frozen = (
             self.runtime(value)
             if value.ndim == 0 and not is_discrete(variable)
@@ -126,12 +131,19 @@ class PriorDraws(Substitution):
 
 
 class Densities(Substitution):
-    """The graphs of a model as functions of the position, whose parts have these shapes."""
+    """The graphs of a model as functions of the position, whose parts have these shapes.
 
-    def __init__(self, model: pm.Model, shapes: Sequence[Shape]) -> None:
+    With ``as_in_pymc``, the position is PyMC's own unconstrained point, as ``pm.sample`` has it.
+    """
+
+    def __init__(
+        self, model: pm.Model, shapes: Mapping[Variable, Shape], as_in_pymc: bool = False
+    ) -> None:
         super().__init__(model)
-        pairs = zip(model.free_RVs, shapes, strict=True)
-        self.inputs = {rv: pt.tensor(dtype="float64", shape=shape) for rv, shape in pairs}
+        self.as_in_pymc = as_in_pymc
+        if as_in_pymc:
+            self.transforms = {rv: model.rvs_to_transforms[rv] for rv in model.free_RVs}
+        self.inputs = {rv: pt.tensor(dtype="float64", shape=shape) for rv, shape in shapes.items()}
         self.coordinates: dict[Variable, Coordinates] = {}
         self.failures = Failures()
 
@@ -158,16 +170,20 @@ class Densities(Substitution):
         return tuple(np.repeat([between_bounds(rv) for rv in self.inputs], sizes).tolist())
 
     def free_value(self, rv: Variable, distribution: Variable) -> Variable:
-        self.coordinates[rv] = coordinates_of(distribution, self.transforms[rv])
+        choose = Coordinates if self.as_in_pymc else coordinates_of
+        self.coordinates[rv] = choose(distribution, self.transforms[rv])
         return self.coordinates[rv].value(self._position(rv))
 
-    def log_prior(self) -> Variable:
-        """Return the log prior density of the position."""
+    def log_prior(self, jacobian: bool = True) -> Variable:
+        """Return the log prior density of the position, or else of the variables themselves."""
         terms = []
         for rv in self.model.free_RVs:
             value = self(rv)
-            own = self.coordinates[rv].log_prior(self._position(rv), value, self._log_density)
-            if any(map(is_noisy, own)):
+            if jacobian:
+                own = self.coordinates[rv].log_prior(self._position(rv), value, self._log_density)
+            else:
+                own = [self._log_density(self.distributions[rv], value)]
+            if not self.as_in_pymc and any(map(is_noisy, own)):
                 raise unfit_prior(
                     rv.name,
                     "holds a random variable that is not registered in the model",
@@ -187,7 +203,7 @@ class Densities(Substitution):
     def implied_statements(self) -> dict[str, Variable]:
         """Return what ordered and circular transforms say of their variables."""
         statements = {}
-        for rv in self.model.free_RVs:
+        for rv in () if self.as_in_pymc else self.model.free_RVs:
             _, ordering, is_circular = split_transform(self.model.rvs_to_transforms[rv])
             values = as_plain(self(rv)) if is_discrete(rv) else self.inputs[rv]
             if ordering:
@@ -214,6 +230,8 @@ class Densities(Substitution):
 
     def _log_density(self, distribution: Variable, value: Variable) -> Variable:
         """Return PyMC's log density, which is NaN where a parameter has failed."""
+        if isinstance(distribution.owner.op, PartialObservedRV):
+            return self._partly_observed(distribution)
         # PyMC may clone and rewrite a graph to derive its density. Hiding the simulators from it
         # keeps them shared with the constraints.
         simulated = lambda v: v.owner and v is not distribution and is_opaque(v.owner.op)
@@ -234,6 +252,13 @@ class Densities(Substitution):
         for mask in filter(lambda mask: mask is not None, masks):
             density = nan_where(mask, as_plain(density).sum())
         return density
+
+    def _partly_observed(self, part: Variable) -> Variable:
+        """Return the joint density of a vector's observed and missing parts, for the observed."""
+        node = part.owner
+        rvs = [rv for output in node.outputs for rv, d in self.distributions.items() if d is output]
+        terms = _logprob(node.op, list(map(self, rvs)), *node.inputs)
+        return terms[node.outputs.index(part)]
 
 
 def _is_draw(variable: Variable) -> bool:

@@ -4,6 +4,7 @@ Each notes its fault (see `native.faults`) and passes on a harmless value.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 from zlib import crc32
 
@@ -17,6 +18,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarType, as_scalar
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
@@ -28,6 +30,7 @@ from pytensor.tensor.subtensor import (
 from pytensor.tensor.type import TensorType
 from pytensor.xtensor.indexing import Index, IndexUpdate
 
+from pymc_nonempirical.model.costs import core
 from pymc_nonempirical.model.failure import Failures
 from pymc_nonempirical.model.lowering import expanded
 from pymc_nonempirical.native.checks import FailUnless, WithinRange, out_of_range
@@ -61,6 +64,8 @@ class Guards:
                 return guarded
         elif isinstance(op, Scan):
             op = self._loop(op)
+        elif hasattr(getattr(core(op), "program", None), "unfreeze"):
+            op = self._solver(op)
         elif isinstance(op, _INDEXING):
             inputs = self._indices(node, inputs)
         elif _is_assertion(node):
@@ -110,6 +115,16 @@ class Guards:
             return op
         self.labels |= inner.labels
         return op.clone_with_inner_graph(FunctionGraph(body.inputs, outputs, clone=True))
+
+    def _solver(self, op: Any) -> Any:
+        """Guard a right-hand side that is a graph. One that was unrolled has no index left."""
+        body, inner = core(op).program.unfreeze(), Guards()
+        outputs, solver = list(map(inner, body.outputs)), copy(core(op))
+        if not inner.labels:
+            return op
+        self.labels |= inner.labels
+        solver.program = FunctionGraph(body.inputs, outputs, clone=True).freeze()
+        return solver if core(op) is op else Blockwise(solver)
 
     def _shown(self, value: Variable) -> Variable:
         failure = self._failures.hidden(value)

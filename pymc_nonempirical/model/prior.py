@@ -22,9 +22,10 @@ from pymc_nonempirical.model.costs import is_random, runs_in_python
 from pymc_nonempirical.model.graphs import Densities, PriorDraws
 from pymc_nonempirical.model.lowering import as_plain
 from pymc_nonempirical.model.program import UNGATED, Program
-from pymc_nonempirical.smc.native import OUT_OF_RANGE
+from pymc_nonempirical.native.abi import OUT_OF_RANGE
 
-PILOT_TRIES = 20_000
+# A model is looked at in up to this many valid draws, which may take this many tries.
+PILOT_DRAWS, PILOT_TRIES = 400, 20_000
 # Draws that are searched for rounding and atoms, and those that are compared with the density.
 INSPECTED, COMPARED = 1000, 4000
 # The log densities of these lack their constant, or are not known to have it.
@@ -54,8 +55,8 @@ class Prior:
             for op in _distributions_in(rv, model)
         )
 
-        natural = Densities(model, self.shapes)
-        self._slices = natural.slices
+        natural = Densities(model, dict(zip(model.free_RVs, self.shapes, strict=True)))
+        self._slices, self.names = natural.slices, list(natural.slices)
         self._natural: Any = (
             list(natural.inputs.values()),
             [as_plain(natural(rv)) for rv in model.free_RVs],
@@ -68,7 +69,7 @@ class Prior:
         """Yield valid positions, the same ones every time, for looking at the model."""
         for count, position in enumerate(p for p in self._tries() if np.isfinite(p).all()):
             yield position
-            if count == 400:
+            if count == PILOT_DRAWS:
                 return
 
     def first_draws(self, count: int) -> np.ndarray:
@@ -91,6 +92,12 @@ class Prior:
         ]
         with np.errstate(all="ignore"):
             return dict(zip(self._slices, function(*pieces, *data.values()), strict=True))
+
+    def describe(self, position: np.ndarray) -> str:
+        """Return a note, for an exception, of the parameters at a position."""
+        values = self.parameters(position[None]).items()
+        listed = ", ".join(f"{name}={value[0].tolist()}" for name, value in values)
+        return f"Raised while evaluating the model at {listed}"
 
     def _tries(self) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(0)

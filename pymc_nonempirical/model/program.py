@@ -1,6 +1,6 @@
 """One function of the position that computes its results in steps and stops as soon as it can.
 
-The graph is cut into steps: compiled segments, and nodes that only Python can run. Dear
+The graph is cut into steps: compiled segments, and nodes that only Python can run. Expensive
 intermediate values pass from step to step, so nothing is simulated twice. The same generated
 source is compiled by numba if every step can be, and otherwise run by Python.
 """
@@ -18,24 +18,24 @@ import numpy as np
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_nonempirical.model.backend import Segment, compile_source, segment_for
 from pymc_nonempirical.model.costs import is_random
 from pymc_nonempirical.model.cutting import cut_into_steps
 from pymc_nonempirical.model.guards import Guards
 from pymc_nonempirical.model.python_steps import PythonStep, failing_quietly, fresh_stream
-from pymc_nonempirical.native.caching import source_digest
-from pymc_nonempirical.native.checks import last_fault, out_of_range, take_fault
-from pymc_nonempirical.smc.native import (
+from pymc_nonempirical.native.abi import (
     ABORTED,
     COMPLETE,
     FAILED,
     MODEL_SIGNATURE,
     OUT_OF_RANGE,
     PYTHON_MODEL,
-    as_pointer,
     invoke,
-    kernel,
 )
+from pymc_nonempirical.native.caching import source_digest
+from pymc_nonempirical.native.calls import as_pointer
+from pymc_nonempirical.native.checks import last_fault, out_of_range, take_fault
+from pymc_nonempirical.native.jit import kernel
+from pymc_nonempirical.native.segments import Segment, compile_source, segment_for
 
 # Entries of a handle. In the modes after NORMAL no gate stops the function.
 ADDRESS, IS_PYTHON, MODE, DATA = range(4)
@@ -89,6 +89,8 @@ class Program:
         Computed last, flattened, and written into ``out`` after the gates' results.
     shared : collection of tensors
         Cheap values that should nevertheless be computed only once.
+    controls : vector, optional
+        An input that stands for ``limits``.
     """
 
     def __init__(
@@ -98,13 +100,14 @@ class Program:
         gates: Sequence[Gate],
         outputs: Sequence[Variable],
         shared: Collection[Variable] = (),
+        controls: Variable | None = None,
     ) -> None:
         self.steps: list[Segment | PythonStep] = []
         self.data: list[Any] = []
         self.offset = sum(len(gate.results) for gate in gates)
         self.static_shapes = [output.type.shape for output in outputs]
         self._lines: list[str] = []
-        names: dict[Variable, str] = {}
+        names: dict[Variable, str] = {} if controls is None else {controls: "limits"}
 
         def name(variable: Variable, in_place: bool = False) -> str:
             made_here = variable.owner and not is_random(variable.owner)
@@ -160,6 +163,11 @@ class Program:
         return all(isinstance(s, Segment) and s.advances_generators for s in self.steps) and all(
             step.key for step in self.steps
         )
+
+    @property
+    def may_index_badly(self) -> bool:
+        """Whether it holds an index that could not be checked beforehand."""
+        return any(kind is IndexError for kind, _ in self.labels.values())
 
     def load(self) -> None:
         """Compile, or load from the cache."""

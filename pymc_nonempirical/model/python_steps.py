@@ -9,7 +9,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_nonempirical.model.backend import Segment
+from pymc_nonempirical.native.segments import Segment
 
 
 class PythonStep:

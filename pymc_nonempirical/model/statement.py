@@ -18,7 +18,7 @@ from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XElemwise
 
 from pymc_nonempirical.model.failure import Failures, nan_where
-from pymc_nonempirical.smc.target import TINY
+from pymc_nonempirical.smc.level import TINY
 
 # Comparison: (whether the left side should be the smaller, whether it is strict).
 ORDERINGS = {ps.LT: (True, True), ps.LE: (True, False), ps.GT: (False, True), ps.GE: (False, False)}

@@ -19,7 +19,7 @@ _IMPORT = re.compile(rf"^from {PACKAGE.name}\.?([\w.]*) import (\([^)]*\)|.*)", 
 
 @cache
 def source_digest(file: str | Path) -> str:
-    """Hash a file of this package, with every other that it imports, directly or not."""
+    """Hash a file, with every file of this package that it imports, directly or not."""
     found, waiting = set(), {Path(file)}
     while waiting:
         found.add(path := waiting.pop())
@@ -37,7 +37,9 @@ def _imported_by(path: Path) -> set[Path]:
     modules = []
     for module, names in _IMPORT.findall(_source(path)):
         base = PACKAGE.joinpath(*module.split("."))
-        modules += [base / name for name in re.findall(r"\w+", names)] if base.is_dir() else [base]
+        inside = [base / name for name in re.findall(r"\w+", names)]
+        is_all_modules = all(each.with_suffix(".py").is_file() for each in inside)
+        modules += [base, *inside, *[base / "__init__"] * (not is_all_modules)]
     return {file for module in modules if (file := module.with_suffix(".py")).is_file()}
 
 

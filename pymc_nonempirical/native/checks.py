@@ -8,9 +8,10 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+from pymc_nonempirical.native.abi import FAILED, OUT_OF_RANGE
 from pymc_nonempirical.native.caching import source_digest
 from pymc_nonempirical.native.faults import INDEX, LABEL, LENGTH, STATUS, note, noted
-from pymc_nonempirical.smc.native import FAILED, OUT_OF_RANGE, kernel
+from pymc_nonempirical.native.jit import kernel
 
 
 class _Check(Op):
@@ -76,7 +77,7 @@ def _compile_within_range(op: WithinRange, node: Apply, **_: Any) -> tuple[Any, 
 
     @numba_njit
     def within_range(index: np.ndarray, axis_length: np.ndarray) -> np.ndarray:
-        length, is_bad, worst = axis_length.item(), False, 0
+        length, is_bad, worst = axis_length.item(), False, np.int64(0)
         for value in np.atleast_1d(index).flat:
             if not -length <= np.int64(value) < length:
                 is_bad, worst = True, np.int64(value)

@@ -9,10 +9,10 @@ import numpy as np
 from numba import carray, types
 
 from pymc_nonempirical.errors import import_extra
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.linking import DOUBLES, external
 from pymc_nonempirical.ode.lowering import LATEST, ORIGIN, call_lowered
-from pymc_nonempirical.ode.native import DOUBLES, external
 from pymc_nonempirical.ode.scales import largest
-from pymc_nonempirical.smc.native import subroutine
 
 _api = import_extra("CyRK.nb.numba_c_api", "ode")
 _methods = import_extra("CyRK", "ode").ODEMethod

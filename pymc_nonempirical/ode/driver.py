@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numba import cfunc, types
 
+from pymc_nonempirical.native.calls import borrowed
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.linking import external_address
 from pymc_nonempirical.ode import cyrk
 from pymc_nonempirical.ode.lowering import new_context
-from pymc_nonempirical.ode.native import external_address
 from pymc_nonempirical.ode.scales import (
     ROUNDING,
     guess_tolerances,
@@ -17,7 +19,6 @@ from pymc_nonempirical.ode.scales import (
     tightened,
 )
 from pymc_nonempirical.ode.segments import find_segments
-from pymc_nonempirical.smc.native import borrowed, subroutine
 
 # Each repeat follows a small state at least seven decades further down.
 MOST_REPEATS = 3

@@ -7,8 +7,8 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.ode.compiled_op import CompiledOp
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.native.ops import CompiledOp
 
 # The error of a solution, in tolerances of one step. A state that has levelled off was measured to
 # stray by up to 5. The solver tests only the root mean square over the states, so one state of n

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
+from pymc_nonempirical.native.calls import call
+from pymc_nonempirical.native.jit import graph_function, subroutine
+from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.ode.error_bounds import ErrorBounds
 from pymc_nonempirical.ode.lowering import lower
 from pymc_nonempirical.ode.tensors import as_floats, as_tensor
 from pymc_nonempirical.ode.times import check_budget, check_times
 from pymc_nonempirical.ode.vector_field import slope_of, trace, trace_forcing
-from pymc_nonempirical.smc.native import call, subroutine
 
 _DRIVER = "pymc_nonempirical.ode.driver"
 _MIN_RTOL = 100 * np.finfo(float).eps
@@ -181,7 +181,7 @@ class Solve(CompiledOp):
     def compile(self) -> tuple[Callable, str | None]:
         run, key = self.compile_run()
 
-        @numba_njit
+        @graph_function
         def solve_ode(y0: Any, times: Any, t0: Any, parameters: Any) -> np.ndarray:
             return run(y0, times, t0, parameters)[0]
 
@@ -196,7 +196,7 @@ class Solve(CompiledOp):
         rtol, _, max_step, min_steps, max_steps = self.settings
         atol = np.array(self.settings.atol, dtype=float)
 
-        @numba_njit
+        @graph_function
         def run(y0: Any, times: Any, t0: Any, parameters: Any) -> tuple:
             out, used = np.empty((times.size, y0.size)), np.zeros(y0.size)
             arguments = (

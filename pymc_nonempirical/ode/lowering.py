@@ -13,21 +13,13 @@ import numpy as np
 import pytensor.scalar as ps
 from numba import carray, from_dtype, njit, types
 from numba.extending import intrinsic
-from pytensor.compile.aliasing import add_supervisor_to_fgraph
-from pytensor.compile.io import In
-from pytensor.compile.mode import NUMBA
-from pytensor.graph.fg import FunctionGraph
-from pytensor.link.numba.dispatch.basic import (
-    numba_funcify_and_cache_key,
-    numba_funcify_ensure_cache,
-    numba_njit,
-)
 
-from pymc_nonempirical.ode import native
-from pymc_nonempirical.ode.compiled_op import cache_key
-from pymc_nonempirical.ode.native import DOUBLES
+from pymc_nonempirical.native.calls import as_pointer, call
+from pymc_nonempirical.native.jit import graph_function, subroutine
+from pymc_nonempirical.native.linking import DOUBLES, address_of
+from pymc_nonempirical.native.ops import cache_key
+from pymc_nonempirical.native.segments import compile_graph, compile_node
 from pymc_nonempirical.ode.tape import Compute, Load, Tape
-from pymc_nonempirical.smc.native import as_pointer, call, subroutine
 
 # The result means nothing: `call` expects one, and the solver ignores it.
 _SIGNATURE = types.float64(DOUBLES, types.float64, DOUBLES, DOUBLES)
@@ -50,8 +42,8 @@ def lower(program: Any) -> tuple[Callable[[], int], str | None]:
                 slope[i] = np.nan
         return 0.0
 
-    address = native.address_of(right_hand_side, _SIGNATURE)
-    return address, cache_key(key, native, sys.modules[__name__])
+    address = address_of(right_hand_side, _SIGNATURE)
+    return address, cache_key(key, sys.modules[__name__])
 
 
 @subroutine
@@ -74,12 +66,9 @@ def call_lowered(
 
 
 def _from_graph(frozen: Any) -> tuple[Callable, str | None]:
-    graph: FunctionGraph = frozen.unfreeze()
-    add_supervisor_to_fgraph(graph, [In(variable) for variable in graph.inputs])
-    NUMBA.optimizer.rewrite(graph)
-    function, key = numba_funcify_ensure_cache(graph, squeeze_output=True)
+    function, key = compile_graph(frozen.unfreeze())
 
-    @numba_njit
+    @graph_function
     def evaluate(slope: Any, t: float, y: Any, context: Any) -> None:
         size = int(context[0])
         parameters = carray(context, HEADER + int(context[1]))[HEADER:]
@@ -97,7 +86,7 @@ def _from_tape(tape: Tape) -> tuple[Callable, str | None]:
         emit = lambda target, builder, _, values: _emit(tape, target, builder, *values)
         return types.void(*_SIGNATURE.args), emit
 
-    @numba_njit
+    @graph_function
     def evaluate(slope: Any, t: float, y: Any, context: Any) -> None:
         run_tape(slope, t, y, context)
 
@@ -160,6 +149,4 @@ def _scalar_key(step: Compute) -> str | None:
 
 @cache
 def _scalar_function(op: Any, dtypes: tuple[str, ...]) -> tuple[Callable, str | None]:
-    node = op.make_node(*(ps.get_scalar_type(dtype)() for dtype in dtypes))
-    function, key = numba_funcify_and_cache_key(op, node=node)
-    return numba_njit(lambda operands: function(*operands)), key
+    return compile_node(op.make_node(*(ps.get_scalar_type(dtype)() for dtype in dtypes)))

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of, has_group
 from pymc_nonempirical.plots import canvas
 from pymc_nonempirical.plots.canvas import Results, plain
 
@@ -99,7 +99,7 @@ def _curves(result: Any, variable: str | Callable | None) -> xr.DataArray:
         return variable(canvas.draws_of(result))
     is_tree = isinstance(result, xr.DataTree)
     groups = (
-        [result[g].to_dataset() for g in SEARCHED if g in result.children] if is_tree else [result]
+        [group_of(result, g) for g in SEARCHED if has_group(result, g)] if is_tree else [result]
     )
     for group in groups:
         if variable in group.data_vars:
@@ -134,7 +134,7 @@ def _band(curves: xr.DataArray, prob: float) -> xr.DataArray:
 
 def _stored(trees: list[xr.DataTree], group: str, name: str) -> xr.DataArray:
     for tree in trees:
-        if group in tree.children and name in tree[group].data_vars:
+        if has_group(tree, group) and name in group_of(tree, group).data_vars:
             return group_of(tree, group)[name]
     known = list(group_of(trees[0], group).data_vars) if trees else []
     raise ValueError(f"No result has '{name}' in its {group}, which holds {known}.")

@@ -4,16 +4,27 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_nonempirical.errors import CalibrationError, InterruptedRunError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling.dispatch import POLL_SECONDS, Dispatcher
-from pymc_nonempirical.smc.settings import Settings
+from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.particles import as_particles, as_rows, positions_of
+from pymc_nonempirical.smc.settings import Context, Settings
 from pymc_nonempirical.smc.stage import stage
-from pymc_nonempirical.smc.state import DONE, State
-from pymc_nonempirical.smc.walkers import Job, Outcome
+from pymc_nonempirical.smc.state import Phase, State
+
+
+class Progress(NamedTuple):
+    """The finished walkers of a job, as a checkpoint stores them."""
+
+    identity: str
+    rows: np.ndarray
+    counts: np.ndarray
+    done: np.ndarray
 
 
 @dataclass
@@ -22,41 +33,52 @@ class Chain:
 
     seed: Sequence[int]
     state: State
-    #: The outcomes so far of the stage under way. A stage always asks for the same jobs again,
-    #: so one that was cut short picks up where it stopped.
-    pending: list[Outcome] = field(default_factory=list)
+    #: The jobs of the stage under way, with their outcomes so far.
+    pending: list[tuple[Job, Outcome]] = field(default_factory=list)
+    #: What an earlier call did of this stage. A stage asks for the same jobs again, unless another
+    #: release, or another processor's rounding, makes it plan otherwise.
+    restored: list[Progress] = field(default_factory=list)
 
     @property
     def done(self) -> bool:
-        return self.state.phase == DONE
+        return self.state.phase == Phase.DONE
 
     def rng(self) -> np.random.Generator:
         """Return the random stream of the next stage."""
-        return np.random.default_rng([*self.seed, self.state.stages])
+        return np.random.default_rng([*self.seed, self.state.history.stages])
 
     def advance(self, settings: Settings, dispatcher: Dispatcher) -> None:
         """Run one stage."""
         model, jobs = dispatcher.workers.model, count()
 
         def run(job: Job) -> Outcome:
-            index, blank = next(jobs), job.blank()
-            if index == len(self.pending) or not blank.resembles(self.pending[index]):
-                # Another release, or another processor's rounding, may have planned otherwise.
-                self.pending[index:] = [blank]
-            return dispatcher.complete(job, self.pending[index])
+            index, outcome = next(jobs), job.blank()
+            if index < len(self.restored) and self.restored[index].identity == job.identity:
+                _, rows, outcome.counts[:], outcome.done[:] = self.restored[index]
+                outcome.results[outcome.done] = as_particles(rows, job.returns)
+            with dispatcher.lock:
+                self.pending[index:] = [(job, outcome)]
+            return dispatcher.complete(job, outcome)
 
         try:
-            state = stage(model.target, settings, self.state, self.rng(), run)
+            state = stage(Context(model.target, settings, self.rng(), run), self.state)
         except CalibrationError as error:
-            if type(error) is CalibrationError:
+            if type(error) is CalibrationError and not error.__cause__:
                 error.__cause__ = _cause_of_failures(model, self.state)
             raise
         with dispatcher.lock:
-            self.state, self.pending = state, []
+            self.state, self.pending, self.restored = state, [], []
+
+    def progress(self) -> list[Progress]:
+        """Return a copy of what has been done of the stage under way."""
+        return [
+            Progress(job.identity, as_rows(results[done]), counts.copy(), done.copy())
+            for job, (results, counts, done) in self.pending
+        ] + self.restored[len(self.pending) :]
 
     def draws(self, wanted: int) -> np.ndarray:
-        """Return the indices of the rows to return as draws, evenly spread and in order."""
-        return np.arange(wanted) * len(self.state.rows) // wanted
+        """Return the indices of the particles to return as draws, evenly spread and in order."""
+        return np.arange(wanted) * len(self.state.particles) // wanted
 
 
 def run_chains(
@@ -86,6 +108,9 @@ def run_chains(
 
 def _cause_of_failures(model: CompiledModel, state: State) -> Exception | None:
     """Return the exception behind a run in which most evaluations failed, if there is one."""
-    if not state.stages or 2 * state.last.failures < state.last.evaluations:
+    if (
+        state.phase == Phase.START
+        or 2 * state.history.last.failures < state.history.last.evaluations
+    ):
         return None
-    return model.explain_failure(model.target.positions(state.rows[0]))
+    return model.explain_failure(positions_of(state.particles[:1])[0])

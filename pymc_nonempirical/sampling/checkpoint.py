@@ -1,54 +1,85 @@
 """Saving and resuming a run.
 
 A checkpoint is an uncompressed NumPy ``.npz`` archive of plain arrays, with no pickle. ``header``
-holds JSON that identifies the format and the run; ``behaviour`` holds what the model returned at
-``probes``; ``<chain>/<field>`` holds each field of a chain's `State`;
-``<chain>/pending/<job>/<field>`` holds the finished walkers of the current stage.
+holds JSON that identifies the format and the run, and ``behaviour`` holds what the model returned
+at ``probes``. `checkpoint_format` describes the chains.
 """
 
 import json
 import os
 import time
 import zipfile
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import fields
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pymc as pm
+from filelock import FileLock, Timeout
 
 from pymc_nonempirical.errors import CheckpointError
 from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.model.identity import environment
 from pymc_nonempirical.sampling.chains import Chain
-from pymc_nonempirical.smc.state import State
-from pymc_nonempirical.smc.walkers import Outcome
+from pymc_nonempirical.sampling.checkpoint_format import VERSION, from_arrays, to_arrays
+from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
 
-FORMAT, VERSION = "pymc_nonempirical checkpoint", 2
+FORMAT = "pymc_nonempirical checkpoint"
 PROBES = 3
-# Writing may take one part in this many of the run's time.
-THRIFT = 50
-LEAST_INTERVAL = 0.5
+# Stored particles are evaluated again for about this many microseconds, within these counts.
+CHECKING_TIME, FEWEST_CHECKED, MOST_CHECKED = 30_000, 16, 2000
+# Values may differ by these shares: rounding, or else the error of another release's solvers.
+ROUNDING, ACROSS_RELEASES = 1e-9, 1e-3
+# Writing may take one part in this many of the run's time, and waits at least so many seconds.
+THRIFT, LEAST_INTERVAL = 50, 0.5
 
 
 class Checkpoint:
-    """The file of one run, which is identified by JSON values and by its model's behaviour."""
+    """The file of one run, which is identified by its settings and its model.
+
+    Parameters
+    ----------
+    settings : dict
+        JSON values that must all be as they were.
+    parts : dict
+        The digests of the model's parts.
+    """
 
     def __init__(
         self,
         path: str | os.PathLike,
-        identity: dict[str, Any],
-        model: pm.Model,
-        compiled: CompiledModel,
+        settings: dict[str, Any],
+        parts: dict[str, str],
+        model: CompiledModel,
     ) -> None:
-        self.path = Path(path).expanduser()
-        self.identity = json.loads(json.dumps(identity, default=lambda number: number.item()))
-        self.model, self.compiled = model, compiled
-        self.probes = compiled.prior.first_draws(PROBES)
-        self.behaviour = compiled.behaviour(self.probes)
+        self.path, self.parts, self.model = Path(path).expanduser(), parts, model
+        self.settings = json.loads(json.dumps(settings, default=lambda number: number.item()))
+        self.probes = model.prior.first_draws(PROBES)
+        self.behaviour = self._behaviour_at(self.probes)
         self._next_write = self._write_seconds = 0.0
         self._written: Any = None
+        self._tolerance = ROUNDING
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other runs off the file. The system frees the lock if this process dies."""
+        lock = FileLock(f"{self.path}.lock", timeout=0)
+        try:
+            os.stat(self.path.parent)
+            lock.acquire()
+        except Timeout:
+            raise CheckpointError(
+                f"The checkpoint '{self.path}' is in use by another run. Wait for that one to "
+                "end, or choose another path."
+            ) from None
+        except OSError as error:
+            raise self._cannot_write(error) from error
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                os.unlink(lock.lock_file)
+            lock.release()
 
     def resume(self, fresh: list[Chain], seeded: bool) -> list[Chain]:
         """Return the stored chains, or the fresh ones if there is no file; then try a write.
@@ -66,7 +97,10 @@ class Checkpoint:
         if not now and time.monotonic() < self._next_write:
             return
         with lock:
-            progress = [(c.state.stages, [int(o.done.sum()) for o in c.pending]) for c in chains]
+            progress = [
+                (chain.state.history.stages, [outcome.done.sum() for _, outcome in chain.pending])
+                for chain in chains
+            ]
             if progress == self._written:
                 return
             arrays = self._arrays(chains)
@@ -74,15 +108,12 @@ class Checkpoint:
         self._written = progress
 
     def _arrays(self, chains: Sequence[Chain]) -> dict[str, Any]:
-        seeds = [list(chain.seed) for chain in chains]
-        header = {"format": FORMAT, "version": VERSION, "run": self.identity, "seeds": seeds}
-        arrays = {"header": np.array(json.dumps(header)), "behaviour": self.behaviour}
-        arrays["probes"] = self.probes
+        header = {"format": FORMAT, "version": VERSION, "run": self.settings, "parts": self.parts}
+        header |= {"environment": environment(), "tolerance": self._tolerance}
+        header |= {"seeds": [list(chain.seed) for chain in chains]}
+        arrays = {"header": json.dumps(header), "behaviour": self.behaviour, "probes": self.probes}
         for index, chain in enumerate(chains):
-            arrays |= {f"{index}/{f.name}": getattr(chain.state, f.name) for f in fields(State)}
-            for job, (rows, tally, done) in enumerate(chain.pending):
-                parts = {"rows": rows[done], "tally": tally.copy(), "done": done.copy()}
-                arrays |= {f"{index}/pending/{job}/{name}": part for name, part in parts.items()}
+            arrays |= {f"{index}/{name}": array for name, array in to_arrays(chain).items()}
         return arrays
 
     def _write(self, arrays: dict[str, Any]) -> None:
@@ -97,10 +128,7 @@ class Checkpoint:
         except OSError as error:
             with suppress(OSError):
                 draft.unlink()
-            raise CheckpointError(
-                f"Cannot write the checkpoint '{self.path}': {error.strerror or error}. Any "
-                "earlier one is intact. Free some space, or choose a path in a writable folder."
-            ) from error
+            raise self._cannot_write(error) from error
         now = time.monotonic()
         # One stall of the disk must not put off the next write for hours.
         self._write_seconds = min(now - started, 3 * self._write_seconds + 0.1)
@@ -113,46 +141,83 @@ class Checkpoint:
             header = json.loads(arrays["header"].item())
             if header["format"] != FORMAT:
                 raise KeyError("format")
-            self._check(header, arrays, fresh if seeded else None)
-            return [_chain(arrays, index, seed) for index, seed in enumerate(header["seeds"])]
+            self._check_run(header, arrays, fresh if seeded else None)
+            chains = []
+            for index, seed in enumerate(header["seeds"]):
+                prefix = f"{index}/"
+                own = {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+                chains.append(from_arrays(own, header["version"], seed, self.model.target))
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise self._refusal(f"is truncated, damaged or not a checkpoint ({error})") from error
+        self._check_particles(np.concatenate([chain.state.particles for chain in chains]))
+        return chains
 
-    def _check(
+    def _check_run(
         self, header: dict[str, Any], arrays: dict[str, np.ndarray], chains: list[Chain] | None
     ) -> None:
-        if header["version"] > VERSION:
-            raise self._refusal(f"has format {header['version']}, which needs a newer release")
-        for name, ours in self.identity.items():
-            theirs = header["run"].get(name)
-            if theirs != ours:
-                values = "" if len(str(ours)) == 64 else f" ({theirs!r} then, {ours!r} now)"
-                raise self._refusal(f"belongs to a run that differs in its {name}{values}")
-        if chains is not None and header["seeds"] != [list(chain.seed) for chain in chains]:
-            raise self._refusal("belongs to a run that differs in its random seed")
+        if not 2 <= header["version"] <= VERSION:
+            needed = "a newer release" if header["version"] > VERSION else "release 0.2.0"
+            raise self._refusal(f"has format {header['version']}, which needs {needed}")
+        # Digests depend on the releases that made them. Without them, the values must tell.
+        is_comparable = header.get("environment") == environment()
+        self._tolerance = header["tolerance"] if is_comparable else ACROSS_RELEASES
+        parts = header["parts"] if is_comparable else self.parts
+        changed = [
+            name for name in self.parts if parts.get(name, self.parts[name]) != self.parts[name]
+        ]
+        for name, ours in self.settings.items() if not changed else ():
+            if (theirs := header["run"].get(name)) != ours:
+                of = "model's " * (name == "constraints")
+                values = f"({theirs!r} then, {ours!r} now)"
+                raise self._refusal(f"belongs to a run that differs in its {of}{name} {values}")
+        changed = changed or sorted(parts.keys() ^ self.parts.keys())
+        reasons = [f"that differs in its model, data or bounds at {changed}"] * bool(changed)
+        if not self._behaves_as_before(arrays["probes"], arrays["behaviour"]):
+            reasons.append("whose model returned other values")
+        if not reasons and chains and header["seeds"] != [list(chain.seed) for chain in chains]:
+            reasons.append("that differs in its random seed")
+        if reasons:
+            raise self._refusal(f"belongs to a run {', and '.join(reasons)}")
+
+    def _behaves_as_before(self, probes: np.ndarray, then: np.ndarray) -> bool:
+        if probes.shape[1:] != self.probes.shape[1:]:
+            return False
         # Another release, of this package or of NumPy, may draw other points from the prior.
-        probes = arrays["probes"]
-        probes = probes.astype(float, order="C").reshape(len(probes), self.probes.shape[1])
-        then, now = arrays["behaviour"], self.behaviour
-        if not np.array_equal(probes, self.probes):
-            now = self.compiled.behaviour(probes)
-        if then.shape != now.shape or not np.allclose(then, now, 1e-9, 0, equal_nan=True):
-            raise self._refusal("belongs to a run whose model returned other values")
+        now = self.behaviour if np.array_equal(probes, self.probes) else self._behaviour_at(probes)
+        return len(then) == len(now) and self._agree(then[:, : now.shape[1]], now)
+
+    def _behaviour_at(self, probes: np.ndarray) -> np.ndarray:
+        rows = as_rows(self.model.behaviour(probes.astype(float)))
+        return rows[:, self.model.target.dimension :]
+
+    def _check_particles(self, particles: np.ndarray) -> None:
+        """Evaluate some stored particles again, since they lie where the model matters."""
+        particles, model = possible(particles), self.model
+        if model.evaluator.is_noisy or not len(self.behaviour) or not len(particles):
+            return
+        count = int(np.clip(CHECKING_TIME / model.target.cost, FEWEST_CHECKED, MOST_CHECKED))
+        stored = particles[:: 1 + len(particles) // count]
+        fresh = model.ungated(positions_of(stored))
+        for name in ("log_prior", "log_likelihood", "discrepancies"):
+            # An infinity may stand for a test that was skipped.
+            then, now = stored[name], np.where(np.isinf(stored[name]), stored[name], fresh[name])
+            if not self._agree(then.reshape(len(then), -1), now.reshape(len(now), -1)):
+                raise self._refusal("holds particles at which the model returned other values")
+
+    def _agree(self, then: np.ndarray, now: np.ndarray) -> bool:
+        """Compare columns, each within a share of its values and of their typical size."""
+        typical = np.ma.median(np.ma.masked_invalid(np.abs(then)), axis=0) if len(then) else 0
+        slack = self._tolerance * (np.ma.filled(typical, 0) + (self._tolerance > ROUNDING))
+        return then.shape == now.shape and np.allclose(then, now, self._tolerance, slack, True)
+
+    def _cannot_write(self, error: OSError) -> CheckpointError:
+        return CheckpointError(
+            f"Cannot write the checkpoint '{self.path}': {error.strerror or error}. Any earlier "
+            "one is intact. Free some space, or choose a path in a writable folder."
+        )
 
     def _refusal(self, reason: str) -> CheckpointError:
         return CheckpointError(
             f"The checkpoint '{self.path}' {reason}. It was left untouched. "
             "To start afresh, choose another path or delete it."
         )
-
-
-def _chain(arrays: dict[str, np.ndarray], index: int, seed: list[int]) -> Chain:
-    stored = {field.name: arrays[f"{index}/{field.name}"] for field in fields(State)}
-    values: dict[str, Any] = {name: a if a.ndim else a.item() for name, a in stored.items()}
-    chain = Chain(seed, State(**values))
-    while (prefix := f"{index}/pending/{len(chain.pending)}/") + "done" in arrays:
-        finished, tally, done = (arrays[prefix + name] for name in Outcome._fields)
-        rows = np.zeros((len(done), *finished.shape[1:]))
-        rows[done] = finished
-        chain.pending.append(Outcome(rows, tally, done))
-    return chain

@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 from pymc.model.core import modelcontext
 
+from pymc_nonempirical.diagnostics.groups import PRIOR_GROUPS
 from pymc_nonempirical.sampling.sample import sample
 
 
@@ -29,7 +30,8 @@ def sample_constrained_prior(
     -------
     xarray.DataTree
         With ``prior`` in place of ``posterior``, and ``prior_predictive`` if the model has
-        observed variables. Its `evidence` is log P(C).
+        observed variables. The other groups of the run end in ``_prior``, so ``idata.update``
+        can add them all to a posterior. Its `evidence` is log P(C).
     """
     model, rng = modelcontext(model), np.random.default_rng(random_seed)
     var_names = [var_names] if isinstance(var_names, str) else var_names
@@ -38,8 +40,9 @@ def sample_constrained_prior(
     options = {"chains": 1, "progressbar": False} | options
     seed = None if random_seed is None else rng
     idata = sample(draws, model=model, likelihood=False, random_seed=seed, **options)
-    groups = {name: node.to_dataset() for name, node in idata.children.items()}
-    groups["prior"] = groups.pop("posterior")
+    groups = {
+        PRIOR_GROUPS.get(name, name): node.to_dataset() for name, node in idata.children.items()
+    }
     if model.observed_RVs:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The effect of Potentials")

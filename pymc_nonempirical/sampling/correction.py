@@ -7,13 +7,16 @@ import numpy as np
 
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Dispatcher
+from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.failures import cannot_finish
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.particles import log_posterior
 from pymc_nonempirical.smc.settings import ENDLESS, Settings
-from pymc_nonempirical.smc.state import ANNEALING, COLLECTING
+from pymc_nonempirical.smc.state import Phase, Population
 from pymc_nonempirical.smc.target import Target
 
-# Moves end once they amount to this many times the walkers' measured memory.
-MEMORIES, MOST_ROUNDS = 3.0, 12
+# Moves end once they amount to this many autocorrelation times, or after this many rounds.
+TIMES_NEEDED, MOST_ROUNDS = 3.0, 12
 # A moment differs if it is off by this many standard deviations, and this many standard errors.
 NOTICEABLE, SIGNIFICANT = 0.1, 3.5
 # Below this many microseconds an evaluation, more moves are made for a sharper comparison.
@@ -36,48 +39,44 @@ def correct(
     chain: Chain, dispatcher: Dispatcher, compare_closely: bool, watch: Callable[[], None]
 ) -> Correction:
     """Move a chain's particles, one to a walker, by the stages of the SMC engine."""
-    target, flowed = dispatcher.workers.model.target, chain.state.rows
+    target, flowed = dispatcher.workers.model.target, chain.state.particles
     settings = Settings(draws=ENDLESS, particles=4 * len(flowed), effort=0.6)
     if target.cost >= CHEAP:
         # Short rounds, so as not to overshoot what is needed.
         settings = replace(settings, max_steps=6 + 2 * target.dimension)
 
-    def advance(phase: int) -> None:
+    def advance(phase: Phase) -> np.ndarray:
         chain.state = replace(chain.state, phase=phase)
         chain.advance(settings, dispatcher)
         watch()
+        return chain.state.population.walks
 
     def keep_ends() -> None:
-        chain.state = replace(chain.state, particles=chain.state.particles[:, -1:])
+        population = chain.state.population
+        ends = replace(population, walks=population.walks[:, -1:])
+        chain.state = replace(chain.state, population=ends)
 
     _keep_nearest(target, chain)
     if not chain.state.level.is_final:
-        advance(COLLECTING)
+        advance(Phase.COLLECTING)
         keep_ends()
         while not chain.state.level.is_final:
-            advance(ANNEALING)
-    memories, settled = 0.0, False
+            advance(Phase.ANNEALING)
+    times, settled = 0.0, False
     for _ in range(MOST_ROUNDS):
         keep_ends()
-        advance(COLLECTING)
-        memories += chain.state.last.steps / chain.state.memory
-        moments = _moments(target, chain.state.particles, chain.state.rows)
-        if settled := memories >= MEMORIES and not _differ(moments[:, -1] - moments[:, 0]):
+        walks = advance(Phase.COLLECTING)
+        times += chain.state.history.last.steps / chain.state.tuning.autocorrelation_time
+        moments = _moments(walks, walks)
+        if settled := times >= TIMES_NEEDED and not _differ(moments[:, -1] - moments[:, 0]):
             break
     if compare_closely and target.cost < CHEAP:
-        advance(COLLECTING)
+        walks = advance(Phase.COLLECTING)
 
-    later = chain.state.particles[:, chain.state.particles.shape[1] // 4 + 1 :]
-    valid = flowed[np.isfinite(log_density(target, flowed))]
-    changes = _moments(target, later, later).mean(axis=1)
-    changes -= _moments(target, valid, later).mean(axis=0)
+    later, valid = walks[:, walks.shape[1] // 4 + 1 :], flowed[np.isfinite(log_posterior(flowed))]
+    changes = _moments(later, later).mean(axis=1) - _moments(valid, later).mean(axis=0)
     keep_ends()
     return Correction(float(np.abs(changes.mean(axis=0)).max()), _differ(changes), settled)
-
-
-def log_density(target: Target, rows: np.ndarray) -> np.ndarray:
-    """Return the log of prior times likelihood, without the constraints."""
-    return target.log_prior(rows) + target.log_likelihood(rows)
 
 
 def _keep_nearest(target: Target, chain: Chain) -> None:
@@ -85,37 +84,30 @@ def _keep_nearest(target: Target, chain: Chain) -> None:
 
     The thresholds of the constraints are then as low as those particles allow.
     """
-    state = chain.state
-    rows = state.rows[np.isfinite(log_density(target, state.rows))]
-    rows = rows[np.isfinite(target.discrepancies(rows)).all(axis=1)]
-    if len(rows) < 8:
-        unmet = replace(state, thresholds=np.full_like(state.thresholds, np.inf))
-        raise cannot_finish(target, unmet, "The flow ended where the model cannot be evaluated")
-    gaps = target.discrepancies(rows)
+    state, flowed = chain.state, chain.state.particles
+    works = np.isfinite(log_posterior(flowed)) & np.isfinite(flowed["discrepancies"]).all(axis=1)
+    if works.sum() < 8:
+        reason = "The flow ended where the model cannot be evaluated"
+        raise cannot_finish(target, state.population, reason)
+    gaps = flowed["discrepancies"][works]
     distance = (gaps / np.maximum(gaps.mean(axis=0), 1e-300)).sum(axis=1)
-    rows = rows[distance <= np.quantile(distance, 0.25, method="higher")]
-    walkers = len(state.rows) + len(state.rows) % 2
-    picked = np.arange(walkers) * len(rows) // walkers
-    chain.state = replace(
-        state,
-        thresholds=target.discrepancies(rows).max(axis=0),
-        particles=rows[picked, None],
-        ancestors=picked,
-        parents=np.arange(walkers),
-        influence=np.zeros(walkers),
-        log_z=np.zeros(2),
-    )
+    nearest = flowed[works][distance <= np.quantile(distance, 0.25, method="higher")]
+    walkers = len(flowed) + len(flowed) % 2
+    picked = np.arange(walkers) * len(nearest) // walkers
+    level = Level(1.0, nearest["discrepancies"].max(axis=0))
+    population = Population(nearest[picked, None], level, picked, np.arange(walkers))
+    chain.state = replace(state, population=population, evidence=RunningEvidence.initial(walkers))
 
 
-def _moments(target: Target, rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def _moments(particles: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Return each coordinate, its square and the log density, standardised by a reference."""
 
     def standard(values: np.ndarray, like: np.ndarray) -> np.ndarray:
         return (values - like.mean(axis=0)) / np.maximum(like.std(axis=0), 1e-300)
 
-    reference = reference.reshape(-1, target.width)
-    scores = standard(target.positions(rows), target.positions(reference))
-    heights = standard(log_density(target, rows), log_density(target, reference))[..., None]
+    reference = reference.reshape(-1)
+    scores = standard(particles["position"], reference["position"])
+    heights = standard(log_posterior(particles), log_posterior(reference))[..., None]
     # Half a change in variance is the change in standard deviation.
     return np.concatenate([scores, scores**2 / 2, heights], axis=-1)
 

@@ -2,21 +2,25 @@
 
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from math import inf
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.errors import UnfinishedError
+from pymc_nonempirical.errors import CalibrationError, UnfinishedError
 from pymc_nonempirical.sampling.workers import Missed, Threads
-from pymc_nonempirical.smc.walkers import EVALUATED, Job, Outcome
+from pymc_nonempirical.smc.evaluation import EVALUATED
+from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.particles import as_rows
 
 UNLIMITED = 2**62
 POLL_SECONDS = 0.05
 # Workers join a run's first job at odd times, and short tasks even that out.
 FIRST_TASKS_SECONDS = 0.2
+# Rejection's evaluations are random in number, so this many times the expected are set aside.
+REJECTION_RESERVE = 8
 
 
 class Budget:
@@ -72,8 +76,7 @@ class Dispatcher:
         running: dict[Future, Task] = {}
         finished: SimpleQueue[Future] = SimpleQueue()
         waiting = ~outcome.done
-        # How many evaluations rejection takes is random; a task that runs out is given more.
-        each = job.records * job.steps * (8 if job.kind == "reject" else 1)
+        each = job.most_evaluations * (REJECTION_RESERVE if job.kind == "reject" else 1)
         budget = Budget() if job.kind == "record" else self.budget
         is_first = not self._seconds_per_step
 
@@ -116,9 +119,16 @@ class Dispatcher:
                     len(part.done) * job.records * job.steps
                 )
                 with self.lock:
-                    outcome.rows[task.start : task.stop] = part.rows
-                    outcome.tally[:] += part.tally
+                    as_rows(outcome.results)[task.start : task.stop] = as_rows(part.results)
+                    outcome.counts[:] += part.counts
                     outcome.done[task.start : task.stop] = True
+        except Exception as error:
+            if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
+                raise CalibrationError(
+                    "A worker was killed. The simulator may have crashed, or memory may have run "
+                    "out. With `checkpoint=`, the same call resumes."
+                ) from error
+            raise
         finally:
             for future in running:
                 future.cancel()
@@ -135,9 +145,8 @@ class Dispatcher:
     def _task_size(self, job: Job, waiting: np.ndarray, start: int, is_first: bool) -> int:
         """Return how many walkers to send together. This affects the speed and never the result."""
         model = self.workers.model
-        program = model.recorder if job.kind == "record" else model.density
-        guess = model.target.cost * 2e-6 if program.is_native else inf
-        if job.kind != "record":
+        guess = model.target.cost * 2e-6 if model.program_for(job).is_native else inf
+        if job.kind not in ("record", "gradient"):
             guess = min(self._seconds_per_step.get(kind, guess) for kind in ("draw", "walk"))
         per_walker = self._seconds_per_step.get(job.kind, guess) * job.records * job.steps
         per_walker = max(per_walker, 1e-9)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from joblib import cpu_count
 from pymc.model.core import modelcontext
 from rich.table import Table
 from threadpoolctl import threadpool_limits
@@ -16,18 +17,21 @@ from pymc_nonempirical.errors import CalibrationError, CalibrationWarning
 from pymc_nonempirical.flows import blob, surrogate
 from pymc_nonempirical.flows.cloud import Cloud
 from pymc_nonempirical.flows.flow import METHODS, Flow
-from pymc_nonempirical.model.constraint import constraints_of
+from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.coordinates import is_discrete
-from pymc_nonempirical.model.gradients import SmoothModel
-from pymc_nonempirical.sampling import correction, result
+from pymc_nonempirical.sampling import correction
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
 from pymc_nonempirical.sampling.progress import show_table
-from pymc_nonempirical.sampling.sample import check_idata_kwargs, usable_cores
+from pymc_nonempirical.sampling.reading import Reading
+from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.workers import open_workers
+from pymc_nonempirical.smc.evaluation import EVALUATED, FAILED
+from pymc_nonempirical.smc.jobs import Job, walker_seeds
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.particles import log_posterior, meet_constraints
 from pymc_nonempirical.smc.settings import check_count
-from pymc_nonempirical.smc.state import State
-from pymc_nonempirical.smc.walkers import EVALUATED, FAILED, Job, walker_seeds
+from pymc_nonempirical.smc.state import Population, State
 
 FEWEST_PARTICLES = 32
 MOST_PARTICLES = {"svgd": 100_000, "blob": 5000}
@@ -86,36 +90,25 @@ def sample_flow(
         If the constraints cannot be met, or the model cannot be evaluated.
     """
     started = time.monotonic()
-    model, idata_kwargs = modelcontext(model), idata_kwargs or {}
-    cores = usable_cores() if cores is None else cores
+    model, cores = modelcontext(model), cpu_count() if cores is None else cores
     _check_arguments(model, particles, method, max_steps, cores)
-    check_idata_kwargs(idata_kwargs)
-    transformed = idata_kwargs.get("include_transformed", False)
-    compiled = SmoothModel(model, result.posterior_values(model, var_names, transformed), surrogate)
-    _check_model(compiled, particles, method, correct)
+    # A penalty needs every discrepancy, also where a cheaper constraint is broken.
+    reading = Reading(model, True, None, var_names, idata_kwargs, in_tiers=False)
+    compiled = reading.compiled
+    needs_surrogate = _differentiate(compiled, surrogate)
+    _check_model(compiled, needs_surrogate, particles, method, correct)
     compiled.load()
 
-    flow = Flow(method, max_steps or MAX_STEPS[method])
+    flow, rng = Flow(method, max_steps or MAX_STEPS[method]), np.random.default_rng(random_seed)
     with threadpool_limits(1, "blas"), open_workers(compiled, cores, None) as workers:
-        run = _Run(
-            compiled, Dispatcher(workers, Budget()), flow, np.random.default_rng(random_seed)
-        )
+        run = _Run(Dispatcher(workers, Budget()), needs_surrogate, flow, rng)
         with show_table(run.table, progressbar) as flow.watch:
             run.follow(particles)
             problem = run.finish(correct)
-        arrays = result.record_draws([run.chain], particles, run.dispatcher)
+        arrays = record_draws([run.chain], particles, run.dispatcher)
 
     attrs = {"method": method, "sampling_time": time.monotonic() - started}
-    idata = result.to_inference_data(
-        model,
-        constraints_of(model),
-        compiled.target,
-        [run.chain],
-        arrays,
-        particles,
-        attrs,
-        idata_kwargs,
-    )
+    idata = reading.result([run.chain], arrays, particles, attrs)
     # A flow has no annealing path, and no estimate of the evidence.
     del idata["smc"]
     stats = idata["sample_stats"].to_dataset()
@@ -132,10 +125,19 @@ class _Run:
     """Connects a flow to a compiled model, and keeps count."""
 
     def __init__(
-        self, model: SmoothModel, dispatcher: Dispatcher, flow: Flow, rng: np.random.Generator
+        self, dispatcher: Dispatcher, needs_surrogate: bool, flow: Flow, rng: np.random.Generator
     ) -> None:
-        self.model, self.dispatcher, self.flow, self.rng = model, dispatcher, flow, rng
-        self.target, self.phase = model.target, "flowing"
+        self.model, self.dispatcher, self.flow, self.rng = (
+            dispatcher.workers.model,
+            dispatcher,
+            flow,
+            rng,
+        )
+        self.target, self.needs_surrogate, self.phase = (
+            self.model.target,
+            needs_surrogate,
+            "flowing",
+        )
         self.chain = Chain(rng.integers(2**63, size=2).tolist(), State.initial(self.target))
         self.stats = dict.fromkeys(["gradients", "evaluations", "failures"], 0.0)
 
@@ -143,19 +145,21 @@ class _Run:
         """Run the flow from the prior, and make its particles the chain's."""
         target, flow, points = self.target, self.flow, self._from_prior(count)
         with np.errstate(all="ignore"):
-            if self.model.needs_surrogate:
+            if self.needs_surrogate:
                 cloud = flow.follow_surrogate(self._unpenalised, self._fit_and_gaps, points)
             else:
                 cloud = flow.follow_gradients(self._gradients, points, len(target.constraints))
-        rows = self._evaluate(cloud.points)
-        self.chain.state = self.chain.state.after(
-            target, [], temperature=1.0, particles=rows[:, None]
+        particles, level = (
+            self._evaluate(cloud.points),
+            target.prior_level()._replace(temperature=1),
         )
+        population = Population.unrelated(particles[:, None], level)
+        self.chain.state = self.chain.state.after(target, [], population=population)
         self.stats |= {
             "steps": flow.steps,
             "converged": flow.converged,
             "surrogate_error": flow.surrogate_error,
-            "violating_share": target.discrepancies(rows).any(axis=1).mean(),
+            "violating_share": 1 - meet_constraints(particles).mean(),
             "shift": np.nan,
             "corrected": False,
         }
@@ -163,7 +167,7 @@ class _Run:
     def finish(self, correct: bool | None) -> str | None:
         """Test the particles by exact moves, and keep the better set. Return what to warn of."""
         flowed, doubt = self.chain.state, self._doubt()
-        impossible = not np.isfinite(correction.log_density(self.target, flowed.rows)).all()
+        impossible = not np.isfinite(log_posterior(flowed.particles)).all()
         if correct is not None and not correct:
             if impossible:
                 raise CalibrationError(
@@ -173,11 +177,11 @@ class _Run:
             return doubt and f"{doubt} Leave out `correct=False`, so that exact moves mend it."
 
         self.phase = "exact moves"
-        certain = bool(correct or impossible or self.model.is_constrained)
+        certain = bool(correct or impossible or _is_constrained(self.model))
         certain |= self.flow.surrogate_error > surrogate.TRUSTED_ERROR
         found = correction.correct(self.chain, self.dispatcher, not certain, self.flow.watch)
         for name in ("evaluations", "failures"):
-            self.stats[name] += self.chain.state.total(name)
+            self.stats[name] += self.chain.state.history.total(name)
         self.stats |= {"shift": found.shift, "corrected": certain or found.disagrees}
         if not self.stats["corrected"]:
             self.chain.state = flowed
@@ -191,7 +195,7 @@ class _Run:
     def table(self, seconds: float) -> Table:
         columns = ("Method", "Phase", "Steps", "Temperature", "Gradients", "Evaluations")
         table = Table(*columns, box=None, caption=f"{seconds:.0f} s", caption_justify="left")
-        moving = self.chain.state.total("evaluations") if self.phase == "exact moves" else 0
+        moving = self.chain.state.history.total("evaluations") if self.phase == "exact moves" else 0
         counts = (
             f"{n:,.0f}" for n in (self.stats["gradients"], self.stats["evaluations"] + moving)
         )
@@ -210,7 +214,7 @@ class _Run:
         """Return prior draws that have a gradient, passing over those far out in heavy tails."""
         found = np.empty((0, self.target.dimension))
         for factor in (2, 8, 64):
-            drawn = self.model.prior_draws(factor * count, self.rng)
+            drawn = self.model.draw(factor * count, self.rng)
             found = np.vstack([found, drawn[Cloud.at(self._unpenalised, drawn).usable]])
             if len(found) >= count:
                 low, middle, high = np.quantile(found, [0.16, 0.5, 0.84], axis=0)
@@ -224,27 +228,51 @@ class _Run:
     def _gradients(
         self, points: np.ndarray, weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        job = self.model.gradient_job(points, weights)
-        rows = self.dispatcher.complete(job, job.blank()).rows[:, 0]
-        self.stats["gradients"] += 0 if self.model.needs_surrogate else len(rows)
-        end = 1 + self.target.dimension
-        return rows[:, 0], rows[:, 1:end], rows[:, end:]
+        unused_seeds, returns = np.ones((len(points), 4), np.uint64), self.model.evaluator.returns
+        job = Job(
+            "gradient", Level(1.0, weights), unused_seeds, returns, np.array(points, order="C")
+        )
+        found = self.dispatcher.complete(job, job.blank()).results[:, 0]
+        self.stats["gradients"] += 0 if self.needs_surrogate else len(found)
+        penalty = np.square(weights * found["discrepancies"]).sum(axis=1)
+        return log_posterior(found) - penalty, found["position"], found["discrepancies"]
 
     def _unpenalised(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_density, scores, _ = self._gradients(points, np.zeros(len(self.target.constraints)))
         return log_density, scores
 
     def _fit_and_gaps(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._evaluate(points)
-        return self.target.log_likelihood(rows), self.target.discrepancies(rows)
+        particles = self._evaluate(points)
+        return particles["log_likelihood"], particles["discrepancies"]
 
     def _evaluate(self, points: np.ndarray) -> np.ndarray:
         seeds, level = walker_seeds(self.rng, len(points)), self.target.prior_level()
-        job = Job("evaluate", level, seeds, self.target.width, np.ascontiguousarray(points))
+        job = Job("evaluate", level, seeds, self.target.particle, np.ascontiguousarray(points))
         outcome = self.dispatcher.complete(job, job.blank())
         self.stats["evaluations"] += outcome.count(EVALUATED)
         self.stats["failures"] += outcome.count(FAILED)
-        return outcome.rows[:, 0]
+        return outcome.results[:, 0]
+
+
+def _differentiate(model: CompiledModel, surrogate: bool | None) -> bool:
+    """Give a model a gradient; say whether it is only the prior's, so that it needs a surrogate."""
+    if not surrogate and model.evaluator.differentiate(penalised=True):
+        return False
+    if surrogate is False:
+        raise ValueError(
+            "The model is noisy or has no gradient, so a flow needs a surrogate of it. "
+            "Leave out `surrogate=False`."
+        )
+    if not model.evaluator.differentiate(prior_only=True):
+        raise ValueError(
+            "A flow needs the gradient of the prior, which has none. Use `pne.sample`."
+        )
+    return True
+
+
+def _is_constrained(model: CompiledModel) -> bool:
+    """Say whether a model has a `Constraint`, hard or doubted, or an ordering."""
+    return bool(model.constraint_names or model.target.constraints)
 
 
 def _check_arguments(
@@ -265,11 +293,13 @@ def _check_arguments(
         raise ValueError(f"A flow cannot move the discrete variables {discrete}. Use `pne.sample`.")
 
 
-def _check_model(model: SmoothModel, particles: int, method: str, correct: bool | None) -> None:
+def _check_model(
+    model: CompiledModel, needs_surrogate: bool, particles: int, method: str, correct: bool | None
+) -> None:
     dimension = model.target.dimension
     for applies, what, limit in [
         (method == "blob", "The blob method collapses", blob.MOST_DIMENSIONS),
-        (model.needs_surrogate, "A surrogate of the likelihood fails", surrogate.MOST_DIMENSIONS),
+        (needs_surrogate, "A surrogate of the likelihood fails", surrogate.MOST_DIMENSIONS),
         (True, "Whitening is too slow", MOST_PARAMETERS),
     ]:
         if applies and dimension > limit:
@@ -284,7 +314,7 @@ def _check_model(model: SmoothModel, particles: int, method: str, correct: bool 
             f"Ask for at least {2 * dimension + 1} `particles`."
         )
     if correct is not None and not correct:
-        if model.is_constrained:
+        if _is_constrained(model):
             raise ValueError(
                 "Only exact moves honour a constraint or an ordering. Leave out `correct=False`."
             )

@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from pymc_nonempirical.sampling.chains import Chain
-from pymc_nonempirical.smc.state import COLLECTING
-from pymc_nonempirical.smc.walkers import EVALUATED
+from pymc_nonempirical.smc.evaluation import EVALUATED
+from pymc_nonempirical.smc.state import Phase
 
 REFRESH_SECONDS = 0.25
 COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evals", "")
@@ -22,20 +22,24 @@ def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
     """Return a row for each chain. The bar is for the stage under way."""
     table = Table(*COLUMNS, box=None, caption=f"{seconds:.0f} s", caption_justify="left")
     for index, chain in enumerate(chains):
-        state, pending = chain.state, chain.pending[-1:]
-        if not state.stages:
+        state, history = chain.state, chain.state.history
+        pending = [outcome for _, outcome in chain.pending]
+        if state.phase == Phase.START:
             cells = ["prior", "", "", "", ""]
         else:
-            last, under_way = state.last, sum(job.count(EVALUATED) for job in chain.pending)
-            final = state.phase == COLLECTING or state.level.is_final
+            last, under_way = history.last, sum(outcome.count(EVALUATED) for outcome in pending)
             cells = [
-                "done" if chain.done else "drawing" if final else str(state.stages),
+                "done"
+                if chain.done
+                else "drawing"
+                if state.level.is_final
+                else str(history.stages),
                 f"{last.temperature:.3g}",
                 f"{last.constraints_met:.0%}",
                 "" if np.isnan(last.acceptance) else f"{last.acceptance:.0%}",
-                f"{state.total('evaluations') + under_way:,.0f}",
+                f"{history.total('evaluations') + under_way:,.0f}",
             ]
-        share = float(pending[0].done.mean()) if pending else float(chain.done)
+        share = float(pending[-1].done.mean()) if pending else float(chain.done)
         table.add_row(str(index), *cells, ProgressBar(total=1, completed=share, width=6))
     return table
 

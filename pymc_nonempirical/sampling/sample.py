@@ -2,9 +2,9 @@
 
 import os
 import time
-import warnings
 from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from numbers import Real
 from typing import Any
@@ -12,24 +12,20 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from joblib import cpu_count
 from pymc.model.core import modelcontext
 from threadpoolctl import threadpool_limits
 
-from pymc_nonempirical.diagnostics.report import diagnose
-from pymc_nonempirical.errors import (
-    CalibrationError,
-    CalibrationWarning,
-    CheckpointError,
-    UnfinishedError,
-)
+from pymc_nonempirical.diagnostics.report import warn_of_problems
+from pymc_nonempirical.errors import CalibrationError, CheckpointError, UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
-from pymc_nonempirical.model.constraint import Selection, select_constraints
-from pymc_nonempirical.model.identity import model_digests
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain, run_chains
 from pymc_nonempirical.sampling.checkpoint import Checkpoint
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
 from pymc_nonempirical.sampling.progress import show_progress
+from pymc_nonempirical.sampling.reading import Reading
+from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.workers import open_workers
 from pymc_nonempirical.smc.settings import Settings, check_count
 from pymc_nonempirical.smc.state import State
@@ -62,7 +58,8 @@ def sample(
     chains : int, default 4
         Independent runs.
     cores : int, optional
-        By default, all that this process may use. The draws do not depend on it.
+        By default, all that this process may use, within any container's limit.
+        The draws do not depend on it.
     likelihood : bool, default True
         False leaves out the observed variables and the Potentials.
     constraints : list of str, optional
@@ -109,65 +106,63 @@ def sample(
         If the run cannot finish. The work done is in the error's ``partial``.
     """
     started = time.monotonic()
-    model, idata_kwargs = modelcontext(model), idata_kwargs or {}
     options = Settings.from_keywords(draws, settings)
-    cores = usable_cores() if cores is None else cores
-    _check_arguments(chains, cores, executor, max_evaluations, max_time, idata_kwargs)
+    cores = cpu_count() if cores is None else cores
+    _check_arguments(chains, cores, executor, max_evaluations, max_time)
     budget = Budget(max_evaluations, max_time)
-    values = result.posterior_values(
-        model, var_names, idata_kwargs.get("include_transformed", False)
+    reading = Reading(
+        modelcontext(model), likelihood, constraints, var_names, idata_kwargs, not options.preset
     )
-    chosen = Selection(select_constraints(model, constraints))
-    compiled = CompiledModel(
-        model,
-        values,
-        likelihood=likelihood,
-        constraint_names=chosen,
-        pooled=bool(options.preset),
-    )
-    target = compiled.target
+    compiled, target = reading.compiled, reading.compiled.target
     options.check_against(target, chains)
     compiled.load()
 
+    def result_of(finished: list[Chain], dispatcher: Dispatcher) -> xr.DataTree:
+        arrays = record_draws(finished, draws, dispatcher)
+        attrs = result.run_attributes(compiled, options)
+        return reading.result(
+            finished, arrays, draws, attrs | {"sampling_time": time.monotonic() - started}
+        )
+
     entropy = np.random.default_rng(random_seed).integers(2**63, size=2).tolist()
     runs = [Chain([*entropy, index], State.initial(target)) for index in range(chains)]
-    file = None
-    if checkpoint is not None:
-        identity = model_digests(model) | asdict(options)
-        identity |= {
-            "chains": chains,
-            "likelihood": bool(likelihood),
-            "constraints": target.constraints,
-        }
-        identity["simulated values to store"] = list(compiled.carried)
-        file = Checkpoint(checkpoint, identity, model, compiled)
-        runs = file.resume(runs, seeded=random_seed is not None)
-
-    # One BLAS thread, as the cores are already busy, and so that sums have one order.
-    with threadpool_limits(1, "blas"), open_workers(compiled, cores, executor) as workers:
-        dispatcher = Dispatcher(workers, budget)
+    with ExitStack() as stack:
+        file = None
+        if checkpoint is not None:
+            identity = _identity(compiled, options, chains, likelihood)
+            file = Checkpoint(checkpoint, identity, reading.labels.parts, compiled)
+            stack.enter_context(file.held())
+            runs = file.resume(runs, seeded=random_seed is not None)
+        # One BLAS thread, as the cores are already busy, and so that sums have one order.
+        stack.enter_context(threadpool_limits(1, "blas"))
         try:
-            _run(runs, options, dispatcher, file, progressbar)
+            with open_workers(compiled, cores, executor) as workers:
+                dispatcher = Dispatcher(workers, budget)
+                _run(runs, options, dispatcher, file, progressbar)
+                idata = result_of(runs, dispatcher)
         except CalibrationError as error:
             error.partial = result.unfinished_work(compiled, runs)
+            if finished := [chain for chain in runs if chain.done]:
+                with suppress(CalibrationError), open_workers(compiled, cores, None) as workers:
+                    error.partial["finished"] = result_of(finished, Dispatcher(workers, Budget()))
             if isinstance(error, UnfinishedError):
                 error.args = (f"{error} {_how_to_go_on(runs, file)}",)
             raise
-        arrays = result.record_draws(runs, draws, dispatcher)
-
-    attrs = result.run_attributes(compiled, options) | {"sampling_time": time.monotonic() - started}
-    idata = result.to_inference_data(
-        model, chosen, target, runs, arrays, draws, attrs, idata_kwargs
-    )
     del runs
-    for problem in diagnose(idata).problems:
-        warnings.warn(str(problem), CalibrationWarning, stacklevel=2)
+    warn_of_problems(idata)
     return idata
 
 
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _identity(
+    model: CompiledModel, settings: Settings, chains: int, likelihood: bool
+) -> dict[str, Any]:
+    """Return what a resumed run must share with the stored one, besides its model."""
+    return asdict(settings) | {
+        "chains": chains,
+        "likelihood": bool(likelihood),
+        "constraints": model.target.constraints,
+        "simulated values to store": list(model.carried),
+    }
 
 
 def _run(
@@ -194,11 +189,11 @@ def _run(
 
 
 def _how_to_go_on(chains: list[Chain], file: Checkpoint | None) -> str:
-    stages = ", ".join("all" if chain.done else str(chain.state.stages) for chain in chains)
+    stages = ", ".join("all" if chain.done else str(chain.state.history.stages) for chain in chains)
     remedy = "Make the same call to resume." if file else "Pass `checkpoint=` to be able to resume."
     return (
         f"The run is unfinished (stages done by each chain: {stages}), so there is no posterior. "
-        f"Its particles are in this error's `partial`. {remedy}"
+        f"Its particles, and any finished chains, are in this error's `partial`. {remedy}"
     )
 
 
@@ -208,7 +203,6 @@ def _check_arguments(
     executor: Executor | None,
     max_evaluations: int | None,
     max_time: float | None,
-    idata_kwargs: Mapping[str, Any],
 ) -> None:
     check_count("chains", chains)
     check_count("cores", cores)
@@ -221,10 +215,3 @@ def _check_arguments(
             f"`executor` must be a concurrent.futures.Executor, not {type(executor).__name__}. "
             "For Dask, pass `client.get_executor()`."
         )
-    check_idata_kwargs(idata_kwargs)
-
-
-def check_idata_kwargs(idata_kwargs: Mapping[str, Any]) -> None:
-    """Refuse options of the result that are not known."""
-    if unknown := sorted(idata_kwargs.keys() - set(result.IDATA_KWARGS)):
-        raise TypeError(f"`idata_kwargs` holds {unknown}, but takes only {result.IDATA_KWARGS}.")

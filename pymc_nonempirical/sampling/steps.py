@@ -18,7 +18,7 @@ from rich.table import Column
 from pymc_nonempirical.errors import CalibrationError
 from pymc_nonempirical.flows.markov import Kernel, MarkovChain, Point, find_start
 from pymc_nonempirical.model.coordinates import is_discrete
-from pymc_nonempirical.model.pointwise import PointDensity
+from pymc_nonempirical.sampling.points import PointDensity
 from pymc_nonempirical.smc.settings import check_count
 
 MOST_PARAMETERS = 2000
@@ -118,8 +118,7 @@ class _ChainStep(BlockedStep):
         return point, [stats | {"model_logp": self._here.log_density}]
 
     def _evaluate(self, own: np.ndarray) -> Point:
-        out = self.density(self._whole(own), self.rng)
-        return Point(own, float(out[0]), out[1:])
+        return Point(own, *self.density(self._whole(own), self.rng))
 
     def _whole(self, own: np.ndarray) -> np.ndarray:
         return np.concatenate([own, self._others]) if self._others.size else own

@@ -19,8 +19,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pymc_nonempirical.model.compiled import CompiledModel
-from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
-from pymc_nonempirical.smc.walkers import Job, Outcome
+from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.moves.generic import moves_for
+from pymc_nonempirical.smc.moves.interface import TrainingSet
+from pymc_nonempirical.smc.moves.mixture import fit_proposals
 
 # An executor does not say how many workers it has, so a run opens with enough small tasks to
 # meet twice this many. Each later wave may meet as many again.
@@ -95,7 +97,7 @@ class Remote(Threads):
         return future
 
     def task_size(self, walkers: int, left: int, seconds_each: float) -> float:
-        """Tasks are dear, so give each worker seen so far an equal few, of 0.03 to 2 s each."""
+        """Tasks are expensive, so give each worker met an equal few, of 0.03 to 2 s each."""
         if seconds_each == inf:
             return 1
         share = walkers / (len(self.runners) or self.slots)
@@ -145,14 +147,14 @@ def _leave_with_parent() -> None:
 def _load_kernels(model: CompiledModel) -> None:
     """Load the sampler's compiled loops once, by running them on no walkers."""
     target, level = model.target, model.target.final_level()
-    moves = [replace(move, fit=lambda guide: np.empty(0)) for move in moves_for(target)]
-    arms = np.ones(sum(len(move.scales) for move in moves))
-    proposal = fit_proposal(moves, Guide(np.zeros((2, target.dimension)), 2, level), arms)
-    job = Job("draw", level, np.empty((0, 4), np.uint64), target.width)
+    moves = [replace(move, fit=lambda _: np.empty(0)) for move in moves_for(target)]
+    chances = np.ones(sum(len(move.scales) for move in moves))
+    mixture = fit_proposals(moves, TrainingSet(np.zeros((2, target.dimension)), 2, level), chances)
+    job = Job("draw", level, np.empty((0, 4), np.uint64), target.particle)
     for each in (
         job,
         replace(job, kind="record"),
-        replace(job, kind="walk", proposals=(proposal,)),
+        replace(job, kind="walk", proposals=(mixture,)),
     ):
         model.run(each)
 
@@ -162,7 +164,9 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
     """Start the workers that suit a model, and leave none behind."""
     if executor is not None:
         yield Remote(model, executor, ASSUMED_WORKERS)
-    elif model.density.is_native or cores == 1 or multiprocessing.current_process().daemon:
+    elif (
+        model.evaluator.density.is_native or cores == 1 or multiprocessing.current_process().daemon
+    ):
         with ThreadPoolExecutor(cores, thread_name_prefix="pne-worker") as pool:
             threads = Threads(model, pool, cores)
             try:

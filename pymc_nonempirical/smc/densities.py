@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from pymc_nonempirical.smc.native import kernel, subroutine
+from pymc_nonempirical.native.jit import kernel, subroutine
 
 HEADER = 4
 
@@ -196,10 +196,10 @@ def step_within_mixture(
         extra = _project(table, direction, work) * (table[stretches + r] - 1)
         for j in range(np.uintp(dimension)):
             work[j] += extra * table[np.uintp(direction) + j]
-    memory, noise = np.sqrt(1 - size**2), size * np.sqrt(variance)
+    kept, noise = np.sqrt(1 - size**2), size * np.sqrt(variance)
     for j in range(np.uintp(dimension)):
         centre, unit = table[np.uintp(mean) + j], table[np.uintp(scale) + j]
-        point[j] = centre + memory * (point[j] - centre) + noise * unit * work[j]
+        point[j] = centre + kept * (point[j] - centre) + noise * unit * work[j]
 
 
 @kernel

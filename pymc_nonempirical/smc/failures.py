@@ -3,22 +3,25 @@
 import numpy as np
 
 from pymc_nonempirical.errors import CalibrationError
-from pymc_nonempirical.smc.state import State
-from pymc_nonempirical.smc.target import TINY, Target
+from pymc_nonempirical.smc.level import TINY
+from pymc_nonempirical.smc.particles import possible
+from pymc_nonempirical.smc.schedule import FEW_FINITE
+from pymc_nonempirical.smc.state import Population
+from pymc_nonempirical.smc.target import Target
 
 NO_SURVIVORS = "Too few of {count:,} particles came any closer"
 
 
-def cannot_finish(target: Target, state: State, reason: str) -> CalibrationError:
+def cannot_finish(target: Target, population: Population, reason: str) -> CalibrationError:
     """Build the error that names what was not met, and how near the particles came."""
-    rows = state.rows[target.log_prior(state.rows) > -np.inf]
-    if not len(rows):
+    particles, level = possible(population.particles), population.level
+    if not len(particles):
         return CalibrationError(
             "No draw from the prior has a finite prior density. Check the priors' parameters, and "
             "that each `transform` suits its distribution."
         )
-    nearest = target.discrepancies(rows).min(axis=0)
-    unmet = [k for k in np.flatnonzero(state.thresholds) if target.discrepancies(rows)[:, k].any()]
+    nearest = particles["discrepancies"].min(axis=0)
+    unmet = np.flatnonzero((level.thresholds > 0) & particles["discrepancies"].any(axis=0)).tolist()
     if unmet:
         details = ", ".join(f"'{target.constraints[k]}' ({_describe(nearest[k])})" for k in unmet)
         met = [f"'{name}'" for k, name in enumerate(target.constraints) if k not in unmet]
@@ -28,13 +31,13 @@ def cannot_finish(target: Target, state: State, reason: str) -> CalibrationError
             + f". {reason}. Check that they can hold together under the priors, and state each as "
             "a comparison or with bounds that leave some room, so that there is a slope to follow."
         )
-    if np.isfinite(target.log_likelihood(rows)).mean() < 0.1:
+    if np.isfinite(particles["log_likelihood"]).mean() < FEW_FINITE:
         return CalibrationError(
-            f"The likelihood is zero or failed (NaN) for nearly all of {len(rows):,} particles. "
-            "Check the data and the priors. State a hard condition as a `Constraint`, not as a "
-            "Potential of -inf."
+            f"The likelihood is zero or failed (NaN) for nearly all of {len(particles):,} "
+            "particles. Check the data and the priors. State a hard condition as a `Constraint`, "
+            "not as a Potential of -inf."
         )
-    return CalibrationError(f"Stopped at temperature {state.temperature:.3g}. {reason}.")
+    return CalibrationError(f"Stopped at temperature {level.temperature:.3g}. {reason}.")
 
 
 def _describe(nearest: float) -> str:

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.smc.densities import HEADER, log_mixture, warp_all
-from pymc_nonempirical.smc.native import kernel, subroutine
 
 MOST_COMPONENTS = 16
 
@@ -48,27 +48,27 @@ def fit_mixture(
 
 
 @kernel
-def _fit_mixture(points: np.ndarray, worth: float, halvings: int) -> np.ndarray:
-    """Alternate between components and their shares (component, point); a point is worth this."""
+def _fit_mixture(points: np.ndarray, efficiency: float, halvings: int) -> np.ndarray:
+    """Alternate between components and their shares (component, point)."""
     count, dimension = points.shape
     shares, work = np.ones((1, count)), np.empty(dimension)
-    table = _fit_components(points, shares, worth)
+    table = _fit_components(points, shares, efficiency)
     unit = table[HEADER + 2 + dimension : HEADER + 2 + 2 * dimension]
     for _ in range(halvings):
-        table = _fit_components(points, _halve(points, shares, unit), worth)
+        table = _fit_components(points, _halve(points, shares, unit), efficiency)
         for _ in range(2):
             shares, own = np.empty((int(table[0]), count)), np.empty(int(table[0]))
             for i in range(count):
                 log_mixture(table, points[i], own, work)
                 for k in range(len(own)):
                     shares[k, i] = own[k]
-            table = _fit_components(points, shares, worth)
+            table = _fit_components(points, shares, efficiency)
     return table
 
 
 @subroutine
 def _moments(points: np.ndarray, share: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return the mass, mean and covariance of the points that have a share worth counting."""
+    """Return the mass, mean and covariance of the points that have more than a negligible share."""
     dimension = points.shape[1]
     mass, mean, used = 1e-300, np.zeros(dimension), 0
     for i in range(len(points)):
@@ -114,16 +114,16 @@ def _halve(points: np.ndarray, shares: np.ndarray, unit: np.ndarray) -> np.ndarr
 
 
 @subroutine
-def _fit_components(points: np.ndarray, shares: np.ndarray, worth: float) -> np.ndarray:
+def _fit_components(points: np.ndarray, shares: np.ndarray, efficiency: float) -> np.ndarray:
     """Return the table of a mixture, leaving out components of fewer than 4 effective points."""
     dimension = points.shape[1]
     size = 2 + 3 * dimension + dimension**2
     table, kept, total = np.zeros(HEADER + len(shares) * size), 0, 0.0
     for k in range(len(shares)):
         mass, mean, covariance = _moments(points, shares[k])
-        if mass * worth >= 4 or mass * len(shares) >= 0.9 * len(points):
+        if mass * efficiency >= 4 or mass * len(shares) >= 0.9 * len(points):
             block = table[HEADER + kept * size :]
-            block[0] = np.log(mass) - _fit_component(mean, covariance, mass * worth, block)
+            block[0] = np.log(mass) - _fit_component(mean, covariance, mass * efficiency, block)
             kept, total = kept + 1, total + mass
     for k in range(kept):
         table[HEADER + k * size] -= np.log(total)

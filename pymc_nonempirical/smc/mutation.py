@@ -1,20 +1,32 @@
 """Moving the two islands, each by proposals fitted on the other."""
 
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.smc.mixing import Mixing, arm_costs, arm_probabilities, measure_mixing
-from pymc_nonempirical.smc.moves import Guide, fit_proposal, moves_for
+from pymc_nonempirical.smc.autocorrelation import Autocorrelation, measure_autocorrelation
+from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.moves.generic import moves_for
+from pymc_nonempirical.smc.moves.interface import TrainingSet
+from pymc_nonempirical.smc.moves.mixture import fit_proposals
+from pymc_nonempirical.smc.particles import as_rows
 from pymc_nonempirical.smc.resampling import effective_size, resample
-from pymc_nonempirical.smc.settings import Settings
+from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
-from pymc_nonempirical.smc.target import Level, Target
-from pymc_nonempirical.smc.walkers import PROPOSED, REFRESHED, Job, Outcome, Runner, walker_seeds
+from pymc_nonempirical.smc.tuning import Tuning
 
-# Moves between kept particles, in units of the measured memory.
+# The points of each walk that annealing keeps.
+RECORDS = 4
+# Moves between kept particles, in autocorrelation times: while annealing, and between draws.
 ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
+# Fitting the proposals may take one part in this many of the time of the moves.
+FITTING_THRIFT = 10
+# The bounds on the size of a training set, before the points added for each dimension.
+FEWEST_POINTS, MOST_POINTS, POINTS_PER_DIMENSION = 300, 4000, 20
+# Resampling repeats some points, so their effective size is at most this share of their number.
+MOST_EFFICIENCY = 0.8
 
 
 class Plan(NamedTuple):
@@ -23,88 +35,67 @@ class Plan(NamedTuple):
     level: Level
     starts: np.ndarray
     records: int
-    #: Moves between records, in units of the measured memory.
+    #: Moves between records, in autocorrelation times.
     spacing: float
     #: (island, particle): the weights of the present particles at the level.
     weights: np.ndarray
-    #: The independent draws that one of those particles is worth.
-    worth: float
+    #: The effective sample size of those particles, as a share of their number.
+    efficiency: float
 
 
 class Moved(NamedTuple):
-    """The records of a walk, how well it mixed, and what it changes in the chain's state."""
+    """The records of some walks, and what they showed."""
 
     outcome: Outcome
-    mixing: Mixing
-    changes: dict[str, Any]
+    autocorrelation: Autocorrelation
+    tuning: Tuning
+    steps: int
+    capped: bool
 
 
-def move_islands(
-    target: Target,
-    settings: Settings,
-    state: State,
-    plan: Plan,
-    rng: np.random.Generator,
-    run: Runner,
-) -> Moved:
+def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     """Walk for a number of moves that is fixed beforehand, and measure what they achieved."""
-    level, starts, records = plan[:3]
-    wanted = ceil(settings.effort * plan.spacing * state.memory)
-    steps = min(wanted, settings.most_steps(target))
-    moves, tally = moves_for(target), state.tally
-    if not tally.size:
-        tally = np.zeros((sum(len(move.scales) for move in moves), REFRESHED + 1))
-    guides = make_guides(
-        target, state.rows, plan.weights, level, plan.worth, len(starts) * records * steps, rng
+    (target, settings, rng, run), (level, starts, records) = context, plan[:3]
+    wanted = ceil(settings.effort * plan.spacing * state.tuning.autocorrelation_time)
+    steps, moves = min(wanted, settings.most_steps(target)), moves_for(target)
+    training = training_sets(
+        context,
+        state.particles,
+        plan.weights,
+        level,
+        plan.efficiency,
+        len(starts) * records * steps,
     )
-    probabilities = arm_probabilities(target, moves, tally)
-    proposals = tuple(fit_proposal(moves, guide, probabilities) for guide in guides)
-    seeds = walker_seeds(rng, len(starts))
-    outcome = run(Job("walk", level, seeds, target.width, starts, records, steps, proposals))
+    probabilities = state.tuning.probabilities(target, moves)
+    proposals = tuple(fit_proposals(moves, each, probabilities) for each in training)
+    seeds, rows = walker_seeds(rng, len(starts)), as_rows(starts)
+    outcome = run(Job("walk", level, seeds, target.particle, rows, records, steps, proposals))
 
-    mixing = measure_mixing(
-        target, np.concatenate([starts[:, None], outcome.rows[:, :4]], axis=1), steps
-    )
-    # A few stuck particles make the measured memory erratic, so it is not followed all the way.
-    least = 0.5 * state.memory if state.tally.size else 0
-    # Old counts fade fast for busy arms, and slowly for those that are seldom tried.
-    fading = np.minimum(0.5, 300 / (tally[:, PROPOSED, None] + 1))
-    changes = {
-        "steps": steps * records,
-        "capped": steps < wanted,
-        "memory": float(np.clip(mixing.memory, least, 3 * state.memory + 3)),
-        "tally": fading * tally + outcome.tally,
-    }
-    return Moved(outcome, mixing, changes)
+    walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
+    measured = measure_autocorrelation(walks, steps)
+    tuning = state.tuning.after_moves(outcome.counts, measured.time)
+    return Moved(outcome, measured, tuning, steps * records, steps < wanted)
 
 
-def cost_of_a_move(target: Target, state: State) -> float:
-    """Return the average cost of the chain's recent moves, in model evaluations."""
-    costs = arm_costs(target, moves_for(target), state.tally)
-    return float(np.average(costs, weights=state.tally[:, PROPOSED]))
-
-
-def make_guides(
-    target: Target,
-    rows: np.ndarray,
+def training_sets(
+    context: Context,
+    particles: np.ndarray,
     weights: np.ndarray,
     level: Level,
-    worth: float,
+    efficiency: float,
     moves: int,
-    rng: np.random.Generator,
-) -> list[Guide]:
-    """Return a guide for each island, made from the other.
-
-    A particle is worth ``worth`` draws. Fitting may take a small share of the time of ``moves``.
-    """
-    budget = moves * (target.cost + 1) / 10
-    most = int(np.clip(budget / 2, 300 + 20 * target.dimension, 4000 + 20 * target.dimension))
-    guides = []
-    for island, weight in zip(np.split(rows, 2)[::-1], weights[::-1], strict=True):
+) -> list[TrainingSet]:
+    """Return a set for each island, made from the other, to fit proposals for this many moves."""
+    target = context.target
+    budget = moves * (target.cost + 1) / FITTING_THRIFT
+    extra = POINTS_PER_DIMENSION * target.dimension
+    most = int(np.clip(budget / 2, FEWEST_POINTS + extra, MOST_POINTS + extra))
+    sets = []
+    for island, weight in zip(np.split(particles, 2)[::-1], weights[::-1], strict=True):
         picked = np.flatnonzero(weight)
         if len(picked) > most or np.ptp(weight[picked]) > 0:
-            picked = resample(weight, min(len(picked), most), rng)
-        effective = max(min(worth * effective_size(weight), 0.8 * len(picked)), 2)
-        points = np.ascontiguousarray(target.positions(island)[picked])
-        guides.append(Guide(points, effective, level, budget, target.bounded))
-    return guides
+            picked = resample(weight, min(len(picked), most), context.rng)
+        effective = max(min(efficiency * effective_size(weight), MOST_EFFICIENCY * len(picked)), 2)
+        points = island["position"][picked]
+        sets.append(TrainingSet(points, effective, level, budget, target.bounded))
+    return sets

@@ -12,7 +12,11 @@ import numpy as np
 from scipy.optimize import brentq
 
 from pymc_nonempirical.smc import schedule
-from pymc_nonempirical.smc.mutation import ANNEALING_SPACING, DRAW_SPACING, cost_of_a_move
+from pymc_nonempirical.smc.evaluation import EVALUATED, PROPOSED
+from pymc_nonempirical.smc.evidence import Estimate, RunningEvidence
+from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
+from pymc_nonempirical.smc.mutation import ANNEALING_SPACING, DRAW_SPACING, RECORDS
+from pymc_nonempirical.smc.particles import meet_constraints
 from pymc_nonempirical.smc.resampling import effective_size, resample
 from pymc_nonempirical.smc.screen import (
     GUESS_COST,
@@ -20,69 +24,76 @@ from pymc_nonempirical.smc.screen import (
     TRAINING_COST,
     Learner,
     Screen,
-    chance_of_a_look,
+    chance_of_evaluation,
 )
-from pymc_nonempirical.smc.settings import ENDLESS, Settings
-from pymc_nonempirical.smc.state import DONE, State
-from pymc_nonempirical.smc.target import Target
-from pymc_nonempirical.smc.walkers import EVALUATED, PROPOSED, Job, Outcome, Runner, walker_seeds
+from pymc_nonempirical.smc.settings import ENDLESS, Context
+from pymc_nonempirical.smc.state import Phase, Population, State
 
 # Fewer hits than this say too little about the probability.
 FEWEST_HITS = 5
 # Moves get slower as the thresholds fall.
 SLOWING = 2
+# Plain rejection is always used if it needs no more tries per draw than this.
+ALWAYS_AFFORDABLE = 1.2
+# Hits are shared among at most this many walkers, since each costs a seed.
+MOST_WALKERS = 4000
+# Beyond this, the network learns too slowly.
 MOST_SCREENED_DIMENSIONS = 40
 # Evaluations in each round of learning, and the steps of training after it.
 ROUNDS = ((3000, 600), (3000, 800), (4000, 1000), (5000, 1500), (8000, 2000), (12_000, 3000))
 # The least share of prior draws that is evaluated, and the part of it that is picked blindly.
 LEAST_SHARE, BLIND = 0.03, 0.4
+# Each round may cut that share by this factor, to no less than 3 times the share of hits.
+TIGHTENING, ROOM_FOR_MISSES = 2.5, 3
+# A screen has hidden many hits if their weighted mean weight is above this.
+HEAVY = 3
 # The effective share of the draws at which to stop.
 ENOUGH = 0.8
 
 
-def by_rejection(
-    target: Target, settings: Settings, state: State, rng: np.random.Generator, run: Runner
-) -> State | None:
+def by_rejection(context: Context, state: State) -> State | None:
     """Return the next state, or None if annealing is expected to cost less."""
+    target, settings = context[:2]
     if target.has_likelihood or settings.draws == ENDLESS:
         return None
-    count = max(settings.draws, settings.population(target) // 4)
-    if tries := _tries_if_plain_wins(target, settings, state):
-        return _plain(target, state, count, tries, rng, run)
-    if rival := _rival_if_screening_wins(target, settings, state, count):
-        return _screened(target, state, count, rival, rng, run)
+    count = max(settings.draws, settings.population(target) // RECORDS)
+    if tries := _tries_if_plain_wins(context, state):
+        return _plain(context, state, count, tries)
+    if annealing_cost := _annealing_cost_if_screening_wins(context, state, count):
+        return _screened(context, state, count, annealing_cost)
     return None
 
 
-def _tries_if_plain_wins(target: Target, settings: Settings, state: State) -> int:
+def _tries_if_plain_wins(context: Context, state: State) -> int:
     """Return the prior draws needed per exact draw, or else 0."""
-    if state.tally.size:
-        if not state.level.is_final:
+    (target, settings), tuning = context[:2], state.tuning
+    if state.phase == Phase.PRIOR:
+        log_weights = schedule.log_weights(state.particles, state.level, target.final_level())
+        if (hits := np.isfinite(log_weights).sum()) < FEWEST_HITS:
             return 0
-        log_tries = -state.last.log_z
-        per_draw = 2 * DRAW_SPACING * state.memory * cost_of_a_move(target, state)
-    else:
-        log_weights = schedule.log_weights(target, state.rows, state.level, target.final_level())
-        hits = np.isfinite(log_weights).sum()
-        if hits < FEWEST_HITS:
-            return 0
-        log_tries = np.log(len(state.rows) / hits)
+        # No move has been measured yet, so these are the costs typical of easy models.
+        log_tries = np.log(len(log_weights) / hits)
         annealed = (1 + log_tries) * settings.population(target) / settings.draws
-        per_draw = (6 + target.dimension) * (1 + annealed / 4)
-    affordable = per_draw / (1 + target.prior_cost / target.cost)
-    return ceil(np.exp(log_tries)) if log_tries <= np.log(max(affordable, 1.2)) else 0
+        per_draw = (6 + target.dimension) * (1 + annealed / RECORDS)
+    elif state.level.is_final:
+        log_tries = -state.history.last.log_z
+        per_draw = 2 * DRAW_SPACING * tuning.autocorrelation_time * tuning.cost_of_a_move(target)
+    else:
+        return 0
+    affordable = max(per_draw / (1 + target.prior_cost / target.cost), ALWAYS_AFFORDABLE)
+    return ceil(np.exp(log_tries)) if log_tries <= np.log(affordable) else 0
 
 
-def _rival_if_screening_wins(target: Target, settings: Settings, state: State, count: int) -> float:
+def _annealing_cost_if_screening_wins(context: Context, state: State, count: int) -> float:
     """Return what annealing would still cost, in evaluations, or else 0."""
-    last = state.last
-    suits = state.tally.size and target.dimension <= MOST_SCREENED_DIMENSIONS
-    if not suits or state.gave_up_screening or last.constraints_met * last.particles < FEWEST_HITS:
+    (target, settings), tuning, last = context[:2], state.tuning, state.history.last
+    suits = state.phase == Phase.ANNEALING and target.dimension <= MOST_SCREENED_DIMENSIONS
+    if not suits or tuning.screening_failed or last.constraints_met * last.particles < FEWEST_HITS:
         return 0
     stages = np.log(last.constraints_met) / np.log(settings.share_kept)
-    memory = min(SLOWING * settings.effort * state.memory, settings.most_steps(target))
+    time = min(SLOWING * settings.effort * tuning.autocorrelation_time, settings.most_steps(target))
     spacings = ANNEALING_SPACING * stages * last.particles + DRAW_SPACING * count
-    annealing = spacings * memory * cost_of_a_move(target, state)
+    annealing = spacings * time * tuning.cost_of_a_move(target)
 
     evaluations, steps = np.sum(ROUNDS, axis=0)
     learning = evaluations / 2 + steps * TRAINING_COST / target.cost
@@ -91,102 +102,95 @@ def _rival_if_screening_wins(target: Target, settings: Settings, state: State, c
     return annealing if affordable > 0 and np.log(affordable) > -last.log_z_constraints else 0
 
 
-def _hits_job(
-    target: Target, count: int, tries: int, rng: np.random.Generator, screen: Screen | None = None
-) -> Job:
-    records = ceil(count / 4000)
-    seeds, width = walker_seeds(rng, ceil(count / records)), target.width + bool(screen)
-    level = target.final_level()
-    return Job("reject", level, seeds, width, records=records, steps=tries, screen=screen)
+def _hits(context: Context, count: int, tries: int, screen: Screen | None = None) -> Outcome:
+    target, _, rng, run = context
+    records, level = ceil(count / MOST_WALKERS), target.final_level()
+    seeds = walker_seeds(rng, ceil(count / records))
+    returns = _with_chance(target.particle) if screen else target.particle
+    return run(Job("reject", level, seeds, returns, records=records, steps=tries, screen=screen))
+
+
+def _with_chance(particle: np.dtype) -> np.dtype:
+    return np.dtype([("particle", particle), ("chance", float)])
 
 
 def _finish(
-    target: Target,
+    context: Context,
     state: State,
     outcomes: list[Outcome],
-    rows: np.ndarray,
+    draws: np.ndarray,
     ancestors: np.ndarray,
-    share: float,
-    variance: float,
+    estimate: Estimate,
 ) -> State:
+    population = Population(draws[:, None], context.target.final_level(), ancestors, ancestors)
+    evidence = RunningEvidence.of(estimate)
     return state.after(
-        target,
-        outcomes,
-        phase=DONE,
-        thresholds=target.final_level().thresholds,
-        particles=rows.reshape(-1, 1, target.width),
-        ancestors=ancestors,
-        log_z=np.log([share]),
-        variance=variance,
+        context.target, outcomes, phase=Phase.DONE, population=population, evidence=evidence
     )
 
 
-def _plain(
-    target: Target, state: State, count: int, tries: int, rng: np.random.Generator, run: Runner
-) -> State:
+def _plain(context: Context, state: State, count: int, tries: int) -> State:
     """Finish with exact, independent draws."""
-    outcome = run(_hits_job(target, count, tries, rng))
-    hits = outcome.rows[..., 0].size
-    share = (hits - 1) / (outcome.count(PROPOSED) - 1)
-    variance = (1 - share) / hits
-    return _finish(target, state, [outcome], outcome.rows, np.arange(hits), share, variance)
+    outcome = _hits(context, count, tries)
+    hits = outcome.results.reshape(-1)
+    share = (len(hits) - 1) / (outcome.count(PROPOSED) - 1)
+    estimate = Estimate(np.log(share), (1 - share) / len(hits))
+    return _finish(context, state, [outcome], hits, np.arange(len(hits)), estimate)
 
 
-class _Haul:
-    """What screened jobs returned. Each row ends with its chance of having been evaluated."""
+class _ScreenedSample:
+    """The prior draws that screened jobs evaluated, each weighted by the inverse of its chance."""
 
-    def __init__(self, target: Target, outcomes: list[Outcome]) -> None:
-        rows = np.concatenate([o.rows.reshape(-1, target.width + 1) for o in outcomes])
-        rows = rows[target.log_prior(rows) > -np.inf]
-        self.rows, self.weights = rows[:, :-1], 1 / rows[:, -1]
-        self.is_hit = ~target.discrepancies(self.rows).any(axis=1)
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        results = np.concatenate([outcome.results.reshape(-1) for outcome in outcomes])
+        results = results[results["particle"]["log_prior"] > -np.inf]
+        self.particles, self.weights = results["particle"], 1 / results["chance"]
+        self.is_hit = meet_constraints(self.particles)
         self.hit_weights = self.weights[self.is_hit]
         self.effective = effective_size(self.hit_weights)
         self.tries = sum(outcome.count(PROPOSED) for outcome in outcomes)
         self.evaluations = sum(outcome.count(EVALUATED) for outcome in outcomes)
 
 
-def _screened(
-    target: Target, state: State, count: int, rival: float, rng: np.random.Generator, run: Runner
-) -> State:
-    """Finish with weighted draws, resampled; or give up, if that would cost more than ``rival``."""
+def _screened(context: Context, state: State, count: int, annealing_cost: float) -> State:
+    """Finish with weighted draws, resampled; or give up, if annealing would cost far less."""
     needed = ENOUGH * count
-    outcomes, screen = _learn_screen(target, state, needed, rng, run)
-    while (haul := _Haul(target, outcomes)).effective < needed:
-        recent = _Haul(target, outcomes[-2:])
+    outcomes, screen = _learn_screen(context, state, needed)
+    while (sample := _ScreenedSample(outcomes)).effective < needed:
+        recent = _ScreenedSample(outcomes[-2:])
         each = recent.evaluations / (recent.effective + 1)
-        if each * (needed - haul.effective) > SLOWING * rival:
-            return state.after(target, outcomes)
+        if each * (needed - sample.effective) > SLOWING * annealing_cost:
+            tuning = replace(state.tuning, screening_failed=True)
+            return state.after(context.target, outcomes, tuning=tuning)
         # The forecast is renewed whenever the hits have tripled.
-        wanted = len(haul.hit_weights) * min(needed / (haul.effective + 1) - 1, 2) + count / 30
-        outcomes.append(run(_hits_job(target, ceil(wanted), ceil(each), rng, screen)))
-    picked = resample(haul.hit_weights, count, rng)
-    share, variance = haul.hit_weights.sum() / haul.tries, 1 / haul.effective - 1 / haul.tries
-    rows = haul.rows[haul.is_hit][picked]
-    return _finish(target, state, outcomes, rows, picked, share, max(variance, 0))
+        wanted = len(sample.hit_weights) * min(needed / (sample.effective + 1) - 1, 2) + count / 30
+        outcomes.append(_hits(context, ceil(wanted), ceil(each), screen))
+    picked = resample(sample.hit_weights, count, context.rng)
+    variance = max(1 / sample.effective - 1 / sample.tries, 0)
+    estimate = Estimate(np.log(sample.hit_weights.sum() / sample.tries), variance)
+    return _finish(
+        context, state, outcomes, sample.particles[sample.is_hit][picked], picked, estimate
+    )
 
 
-def _learn_screen(
-    target: Target, state: State, needed: float, rng: np.random.Generator, run: Runner
-) -> tuple[list[Outcome], Screen]:
-    """Evaluate ever fewer of the prior's draws, learning from them all which are worth it."""
+def _learn_screen(context: Context, state: State, needed: float) -> tuple[list[Outcome], Screen]:
+    """Evaluate ever fewer of the prior's draws, learning from them all which are likely to hit."""
+    target, _, rng, run = context
     outcomes: list[Outcome] = []
     screen, share, learner = NO_SCREEN, 1.0, None
     for evaluations, steps in ROUNDS:
-        # Levels admit everything here, so that every discrepancy is computed.
-        seeds = walker_seeds(rng, evaluations)
-        outcomes.append(
-            run(Job("draw", target.prior_level(), seeds, target.width + 1, screen=screen))
-        )
-        haul, latest = _Haul(target, outcomes), _Haul(target, outcomes[-1:])
-        if haul.effective >= needed:
+        # The prior's level admits everything, so that every discrepancy is computed.
+        seeds, returns = walker_seeds(rng, evaluations), _with_chance(target.particle)
+        outcomes.append(run(Job("draw", target.prior_level(), seeds, returns, screen=screen)))
+        sample, latest = _ScreenedSample(outcomes), _ScreenedSample(outcomes[-1:])
+        if sample.effective >= needed:
             break
-        learner = learner or Learner(target, haul.rows, rng)
-        screen = learner.learn(np.vstack([state.rows, haul.rows]), steps)
-        # Where the last screen hid many of the hits, the next is no stricter.
-        if np.square(latest.hit_weights).sum() <= 3 * latest.hit_weights.sum():
-            share = max(share / 2.5, LEAST_SHARE, 3 * haul.hit_weights.sum() / haul.tries)
-        screen = _passing(screen, min(share, 0.9), target.positions(latest.rows), latest.weights)
+        learner = learner or Learner(target, sample.particles, rng)
+        screen = learner.learn(np.concatenate([state.particles, sample.particles]), steps)
+        if np.square(latest.hit_weights).sum() <= HEAVY * latest.hit_weights.sum():
+            hit_share = sample.hit_weights.sum() / sample.tries
+            share = max(share / TIGHTENING, LEAST_SHARE, ROOM_FOR_MISSES * hit_share)
+        screen = _passing(screen, min(share, 0.9), latest.particles["position"], latest.weights)
     return outcomes, screen
 
 
@@ -194,6 +198,6 @@ def _passing(screen: Screen, share: float, positions: np.ndarray, weights: np.nd
     """Set a screen to pass a share of the prior, of which these are weighted draws."""
     guesses, floor = np.maximum(screen.guesses(positions), -1e4), BLIND * share
     surplus = lambda cutoff: (
-        np.average(chance_of_a_look(guesses, cutoff, floor), weights=weights) - share
+        np.average(chance_of_evaluation(guesses, cutoff, floor), weights=weights) - share
     )
     return replace(screen, cutoff=brentq(surplus, -1e4, 100, xtol=0.01), floor=floor)

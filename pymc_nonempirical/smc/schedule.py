@@ -5,37 +5,52 @@ from bisect import bisect_left
 import numpy as np
 from scipy.optimize import brentq
 
+from pymc_nonempirical.smc.level import TINY, Level
+from pymc_nonempirical.smc.particles import possible
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights
-from pymc_nonempirical.smc.target import TINY, Level, Target
 
 # Thresholds that fall by less than this share in a stage go on alone.
 BRISK = 0.15
-STALL_WINDOW = 12
+# The temperature also waits while no more than this share of the likelihoods is above zero.
+FEW_FINITE = 0.1
+# A cut that keeps more than this share of the particles, because of ties, makes no headway.
+NO_HEADWAY = 0.95
+# A step in temperature always gives up a fifth of the particles that have a likelihood.
+MOST_KEPT = 0.8
+# Near the log of the smallest float.
+SMALLEST_LOG_STEP = -740.0
+# Thresholds have stalled if, over this many stages, they fall by under 2% and are not speeding up.
+STALL_WINDOW, CRAWL, SPEEDING_UP = 12, 0.02, 1.2
+# A threshold that has shrunk by the first factor is down to rounding if few discrepancies differ.
+# By the second, it is chasing a point.
+ROUNDING, VANISHING = 1e-10, 1e-60
 
 
-def next_level(target: Target, rows: np.ndarray, level: Level, keep: float) -> Level:
+def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
     """Lower the thresholds and raise the temperature, keeping about ``keep`` of the sample.
 
     The two share the loss, with two exceptions. The temperature waits while the thresholds make
     slow progress: a sharp likelihood would pin the particles against a conflicting constraint.
     It also waits while the likelihood is zero nearly everywhere.
     """
-    rows = rows[target.log_prior(rows) > -np.inf]
-    discrepancies = target.discrepancies(rows)
-    alone = lambda: level._replace(thresholds=lower_thresholds(discrepancies, level, keep))
+    particles = possible(particles)
+    discrepancies = particles["discrepancies"]
+    cut = lambda share: level._replace(
+        thresholds=lower_thresholds(discrepancies, level.thresholds, share)
+    )
     if level.temperature == 1:
-        return alone()
-    lowered = level._replace(thresholds=lower_thresholds(discrepancies, level, np.sqrt(keep)))
-    log_likelihood = target.log_likelihood(rows)[lowered.admits(discrepancies)]
+        return cut(keep)
+    lowered = cut(np.sqrt(keep))
+    fit = particles["log_likelihood"][lowered.admits(discrepancies)]
     unmet = lowered.thresholds > 0
     slow = (lowered.thresholds > (1 - BRISK) * level.thresholds)[unmet].any()
-    if unmet.any() and (slow or np.isfinite(log_likelihood).sum() <= 0.1 * len(log_likelihood)):
-        return alone()
-    wanted = keep * len(rows)
-    return lowered._replace(temperature=raise_temperature(log_likelihood, level, wanted))
+    if unmet.any() and (slow or np.isfinite(fit).sum() <= FEW_FINITE * len(fit)):
+        return cut(keep)
+    wanted = keep * len(particles)
+    return lowered._replace(temperature=raise_temperature(fit, level.temperature, wanted))
 
 
-def lower_thresholds(discrepancies: np.ndarray, level: Level, keep: float) -> np.ndarray:
+def lower_thresholds(discrepancies: np.ndarray, current: np.ndarray, keep: float) -> np.ndarray:
     """Cut each constraint at a common quantile, so that ``keep`` of the particles pass them all.
 
     Ties stay or go together. A cut lies just below the first value that it excludes: cutting at
@@ -43,8 +58,8 @@ def lower_thresholds(discrepancies: np.ndarray, level: Level, keep: float) -> np
     the gentlest one possible.
     """
     count = len(discrepancies)
-    if not level.thresholds.any() or count == 0:
-        return level.thresholds
+    if not current.any() or count == 0:
+        return current
     ordered = np.sort(discrepancies, axis=0)
 
     def cut_at(rank: int) -> np.ndarray:
@@ -53,12 +68,12 @@ def lower_thresholds(discrepancies: np.ndarray, level: Level, keep: float) -> np
         excluded = np.where(ordered > kept, ordered, np.nan)
         first_excluded = np.fmin.reduce(excluded, axis=0)
         cuts = np.where(np.isinf(first_excluded), kept, np.nextafter(first_excluded, 0))
-        return np.where(kept == 0, 0.0, np.fmin(cuts, level.thresholds))
+        return np.where(kept == 0, 0.0, np.fmin(cuts, current))
 
     passing = lambda cuts: int((discrepancies <= cuts).all(axis=1).sum())
     rank = bisect_left(range(count - 1), keep * count, key=lambda r: passing(cut_at(r)))
     thresholds = cut_at(rank)
-    if passing(thresholds) < 0.95 * count or not thresholds.any():
+    if passing(thresholds) < NO_HEADWAY * count or not thresholds.any():
         return thresholds
 
     options = []
@@ -71,26 +86,24 @@ def lower_thresholds(discrepancies: np.ndarray, level: Level, keep: float) -> np
     return max(options, key=passing)
 
 
-def raise_temperature(log_likelihood: np.ndarray, level: Level, wanted: float) -> float:
+def raise_temperature(log_likelihood: np.ndarray, temperature: float, wanted: float) -> float:
     """Return the highest temperature that leaves an effective sample size of ``wanted``."""
     finite = log_likelihood[np.isfinite(log_likelihood)]
     if len(finite) < 2:
         return 1.0
-    wanted = min(wanted, 0.8 * len(finite))
+    wanted = min(wanted, MOST_KEPT * len(finite))
     surplus = lambda log_step: effective_size(relative_weights(np.exp(log_step) * finite)) - wanted
-    smallest, largest = -740.0, np.log1p(-level.temperature)
+    smallest, largest = SMALLEST_LOG_STEP, np.log1p(-temperature)
     if surplus(largest) >= 0:
         return 1.0
-    return min(
-        1.0, level.temperature + float(np.exp(brentq(surplus, smallest, largest, xtol=1e-3)))
-    )
+    return min(1.0, temperature + float(np.exp(brentq(surplus, smallest, largest, xtol=1e-3))))
 
 
-def log_weights(target: Target, rows: np.ndarray, old: Level, new: Level) -> np.ndarray:
+def log_weights(particles: np.ndarray, old: Level, new: Level) -> np.ndarray:
     """Return the log weights that take particles from one level to the next."""
-    inside = new.admits(target.discrepancies(rows)) & (target.log_prior(rows) > -np.inf)
+    inside = new.admits(particles["discrepancies"]) & (particles["log_prior"] > -np.inf)
     step = new.temperature - old.temperature
-    return np.where(inside, step * target.log_likelihood(rows) if step else 0.0, -np.inf)
+    return np.where(inside, step * particles["log_likelihood"] if step else 0.0, -np.inf)
 
 
 def why_out_of_reach(path: np.ndarray, discrepancies: np.ndarray) -> str | None:
@@ -104,14 +117,16 @@ def why_out_of_reach(path: np.ndarray, discrepancies: np.ndarray) -> str | None:
 
     early, middle, late = path[-1 - 2 * STALL_WINDOW :: STALL_WINDOW, unmet]
     if np.isfinite(early).all():
-        crawling = (middle - late < 0.02 * late) & (middle - late <= 1.2 * (early - middle))
+        crawling = (middle - late < CRAWL * late) & (
+            middle - late <= SPEEDING_UP * (early - middle)
+        )
         if crawling.all():
             return "The particles have stopped getting closer"
 
     for k in unmet[late > 2 * TINY]:
         shrunk = path[-1, k] / path[np.isfinite(path[:, k]), k][0]
         values = np.unique(discrepancies[:, k])
-        down_to_rounding = shrunk < 1e-10 and len(values) < 0.1 * len(discrepancies)
-        if down_to_rounding or (shrunk < 1e-60 and values[0] > 0):
+        down_to_rounding = shrunk < ROUNDING and len(values) < 0.1 * len(discrepancies)
+        if down_to_rounding or (shrunk < VANISHING and values[0] > 0):
             return "It seems to hold only on a set of no volume, as an exact equality does"
     return None

@@ -1,6 +1,6 @@
 """A small neural network's guess of whether a position meets the constraints.
 
-It only chooses which prior draws are worth evaluating, so a poor guess costs time and no accuracy.
+It only chooses which prior draws to evaluate, so a poor guess costs time and no accuracy.
 """
 
 from dataclasses import dataclass
@@ -10,9 +10,11 @@ import numba
 import numpy as np
 from scipy.special import expit
 
+from pymc_nonempirical.native.calls import VECTOR, call, entry_point
+from pymc_nonempirical.native.jit import kernel
 from pymc_nonempirical.smc.densities import natural_warp, warp_all, warp_point
 from pymc_nonempirical.smc.fitting import spread_of
-from pymc_nonempirical.smc.native import VECTOR, call, entry_point, kernel
+from pymc_nonempirical.smc.particles import positions_of
 from pymc_nonempirical.smc.target import Target
 
 HIDDEN, DEPTH, BATCH = 64, 3, 256
@@ -54,14 +56,14 @@ def _guess_each(
 
 
 @kernel
-def chance_of_a_look(guess: float, cutoff: float, floor: float) -> float:
+def chance_of_evaluation(guess: float, cutoff: float, floor: float) -> float:
     """Return the chance of evaluating a draw: the guess's square root is the most efficient."""
     return np.maximum(np.exp(np.minimum(guess - cutoff, 0.0) / 2), floor)
 
 
 @dataclass(frozen=True)
 class Screen:
-    """The arguments of `log_guess` and `chance_of_a_look`."""
+    """The arguments of `log_guess` and `chance_of_evaluation`."""
 
     warp: np.ndarray
     weights: np.ndarray
@@ -83,9 +85,9 @@ NO_SCREEN = Screen(np.empty(0), np.empty(0))
 class Learner:
     """Rectified layers and a logistic one, trained further whenever there are more examples."""
 
-    def __init__(self, target: Target, prior_rows: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, prior_draws: np.ndarray, rng: np.random.Generator) -> None:
         self.target, self.rng, self.warp = target, rng, natural_warp(target.bounded)
-        ordered = np.sort(self._natural(prior_rows), axis=0)
+        ordered = np.sort(self._natural(prior_draws), axis=0)
         self.centre, self.unit = ordered[len(ordered) // 2], spread_of(ordered)
         outputs = len(target.constraints) * (1 + len(QUANTILES))
         self.layers = [
@@ -93,12 +95,12 @@ class Learner:
             for inputs, width in pairwise([target.dimension, *[HIDDEN] * DEPTH, outputs])
         ]
 
-    def learn(self, rows: np.ndarray, steps: int) -> Screen:
-        """Train on evaluated rows, and return a screen that as yet passes everything."""
-        inputs = np.clip((self._natural(rows) - self.centre) / self.unit, -8, 8)
-        discrepancies = self.target.discrepancies(rows)
+    def learn(self, particles: np.ndarray, steps: int) -> Screen:
+        """Train on evaluated particles, and return a screen that as yet passes everything."""
+        inputs = np.clip((self._natural(particles) - self.centre) / self.unit, -8, 8)
+        discrepancies = particles["discrepancies"]
         emphasis = np.where(discrepancies.any(axis=1), 1.0, EMPHASIS)
-        batches = self.rng.choice(len(rows), (steps, BATCH), p=emphasis / emphasis.sum())
+        batches = self.rng.choice(len(particles), (steps, BATCH), p=emphasis / emphasis.sum())
         _descend(self.layers, inputs.astype(np.float32), _labels(discrepancies), batches)
 
         first, *middle, last = self.layers
@@ -107,8 +109,8 @@ class Learner:
         parts = [slopes, first[-1] - self.centre @ slopes, *middle, holds]
         return Screen(self.warp, np.concatenate([part.ravel() for part in parts]))
 
-    def _natural(self, rows: np.ndarray) -> np.ndarray:
-        return warp_all(self.warp, np.ascontiguousarray(self.target.positions(rows)))
+    def _natural(self, particles: np.ndarray) -> np.ndarray:
+        return warp_all(self.warp, positions_of(particles))
 
 
 def _labels(discrepancies: np.ndarray) -> np.ndarray:

@@ -1,14 +1,26 @@
-"""The sampler's settings."""
+"""The sampler's settings, and all else that a stage is given."""
 
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from pymc_nonempirical.smc.jobs import Runner
 from pymc_nonempirical.smc.target import Target
 
 PRESET_KEEP = {"smc-features": 0.6, "smc-eem": 0.4}
+# Gentler steps add stages, and steeper ones add more variance to the evidence than they save.
+DEFAULT_KEEP = 0.4
 FEWEST_PARTICLES = 64
+# The population that gives log Z to about 0.05 in four chains; half of it does for a model that
+# takes over 10 microseconds. Proposals need 20 particles for each parameter, up to 4,000.
+USUAL_POPULATION, CHEAP, PER_PARAMETER, MOST_FOR_FITTING = 2000, 10, 20, 4000
+# For many draws, a larger population saves rounds of refitting.
+DRAWS_PER_PARTICLE, LARGEST_POPULATION = 16, 50_000
+# The default cap on the moves between kept particles: ample for a random walk on a Gaussian.
+STEPS_ALLOWED, STEPS_PER_PARAMETER = 300, 50
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15
@@ -77,15 +89,29 @@ class Settings:
 
     @property
     def share_kept(self) -> float:
-        return self.keep or PRESET_KEEP.get(self.preset or "", 0.4)
+        return self.keep or PRESET_KEEP.get(self.preset or "", DEFAULT_KEEP)
 
     def population(self, target: Target) -> int:
         """Return the number of particles to anneal in a chain."""
         if self.preset:
             return self.draws
-        for_accuracy = max(2000 if target.cost < 10 else 1000, min(20 * target.dimension, 4000))
-        return self.particles or max(for_accuracy, min(self.draws // 16, 50_000))
+        return self.particles or max(
+            USUAL_POPULATION // (1 if target.cost < CHEAP else 2),
+            min(PER_PARAMETER * target.dimension, MOST_FOR_FITTING),
+            min(self.draws // DRAWS_PER_PARTICLE, LARGEST_POPULATION),
+        )
 
     def most_steps(self, target: Target) -> int:
         """Return the cap on the moves between kept particles."""
-        return self.max_steps or int(self.effort * (300 + 50 * target.dimension)) + 1
+        allowed = STEPS_ALLOWED + STEPS_PER_PARAMETER * target.dimension
+        return self.max_steps or int(self.effort * allowed) + 1
+
+
+class Context(NamedTuple):
+    """What a stage works with, besides the chain's state."""
+
+    target: Target
+    settings: Settings
+    rng: np.random.Generator
+    #: Runs a job, wherever the caller likes.
+    run: Runner

@@ -1,169 +1,88 @@
-"""A chain between two stages, and the record of what a stage did."""
+"""A chain between two stages. It holds only numbers and arrays, so a checkpoint can store it.
+
+Random numbers come from the chain's seed and the stage's index, so none are stored.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from pymc_nonempirical.smc.evidence import log_mean_exp
-from pymc_nonempirical.smc.target import Level, Target
-from pymc_nonempirical.smc.walkers import ACCEPTED, EVALUATED, FAILED, PROPOSED, Outcome
+from pymc_nonempirical.smc.evidence import RunningEvidence
+from pymc_nonempirical.smc.history import History, Mixing, record_stage
+from pymc_nonempirical.smc.jobs import Outcome
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.target import Target
+from pymc_nonempirical.smc.tuning import Tuning
 
-ANNEALING, COLLECTING, DONE = range(3)
+
+class Phase(IntEnum):
+    """How far a chain has come."""
+
+    #: It has no particles yet.
+    START = 0
+    #: Its particles are independent draws from the prior, which no move has touched.
+    PRIOR = 1
+    #: Its particles follow some level.
+    ANNEALING = 2
+    #: Its walks at the last level are being extended into draws.
+    COLLECTING = 3
+    DONE = 4
 
 
-class StageRecord(NamedTuple):
-    """What one stage did. NaN stands for "does not apply"."""
+@dataclass(frozen=True)
+class Population:
+    """The particles of a chain, the level that they follow, and their genealogy."""
 
-    temperature: float
-    #: The share of the particles that meet every constraint.
-    constraints_met: float
-    particles: float
-    acceptance: float
-    #: Moves per walker.
-    steps: float
-    #: The correlation that the slowest quantities had with their start, after those moves.
-    correlation: float
-    #: 1 if ``max_steps`` cut the moves short.
-    capped: float
-    evaluations: float
-    failures: float
-    ancestors: float
-    log_z: float
-    #: Importance estimates of log p(y, within the thresholds) and of log P(C), which run low.
-    log_z_data: float
-    log_z_constraints: float
+    #: (walker, record). The first half of the walkers is one island, and the rest the other.
+    walks: np.ndarray
+    level: Level
+    #: Per walker: the prior draw that it descends from, and its parent among the last walkers.
+    ancestors: np.ndarray
+    parents: np.ndarray
+
+    @classmethod
+    def unrelated(cls, walks: np.ndarray, level: Level) -> "Population":
+        """Return a population whose walkers have no ancestor in common."""
+        return cls(walks, level, np.arange(len(walks)), np.arange(len(walks)))
+
+    @property
+    def particles(self) -> np.ndarray:
+        return self.walks.reshape(-1)
 
 
 @dataclass(frozen=True)
 class State:
-    """Everything that a chain needs to go on. It holds only numbers and arrays of numbers.
+    """Everything that a chain needs to go on."""
 
-    Random numbers come from the chain's seed and the stage's index, so none are stored.
-    """
-
-    phase: int
-    temperature: float
-    thresholds: np.ndarray
-    #: (walker, record, column). The first half of the walkers is one island, the rest the other.
-    particles: np.ndarray
-    #: Per walker: the prior draw that it descends from, and its parent among the last walkers.
-    ancestors: np.ndarray
-    parents: np.ndarray
-    #: The parents' influence on the evidence.
-    influence: np.ndarray
-    #: Per island while annealing; one number at the end.
-    log_z: np.ndarray
-    variance: float
-    #: Recent counts by arm.
-    tally: np.ndarray
-    #: Moves needed for the correlation with the start to fall by a factor e.
-    memory: float
-    #: Whether the last moves left the particles fit to go on from.
-    settled: bool
-    #: Whether the thresholds are waiting for the temperature, having found no way down.
-    waiting: bool
-    #: (stage, field of `StageRecord`), and the thresholds of each stage.
-    history: np.ndarray
-    path: np.ndarray
-    #: The share of prior draws that meet each constraint, of those that meet the lower tiers.
-    prior_shares: np.ndarray
+    phase: Phase
+    population: Population
+    tuning: Tuning
+    evidence: RunningEvidence
+    history: History
 
     @classmethod
     def initial(cls, target: Target) -> "State":
-        level, none = target.prior_level(), np.empty(0, np.int64)
-        return cls(
-            phase=ANNEALING,
-            temperature=level.temperature,
-            thresholds=level.thresholds,
-            particles=np.empty((0, 1, target.width)),
-            ancestors=none,
-            parents=none,
-            influence=np.empty(0),
-            log_z=np.zeros(1),
-            variance=0.0,
-            tally=np.empty((0, 0)),
-            memory=1.0 + target.dimension / 2,
-            settled=True,
-            waiting=False,
-            history=np.empty((0, len(StageRecord._fields))),
-            path=np.empty((0, len(target.constraints))),
-            prior_shares=np.full(len(target.constraints), np.nan),
-        )
+        population = Population.unrelated(np.empty((0, 1), target.particle), target.prior_level())
+        evidence = RunningEvidence.initial(0)
+        return cls(Phase.START, population, Tuning.initial(target), evidence, History.empty(target))
 
     @property
     def level(self) -> Level:
-        return Level(self.temperature, self.thresholds)
+        return self.population.level
 
     @property
-    def rows(self) -> np.ndarray:
-        return self.particles.reshape(-1, self.particles.shape[-1])
-
-    @property
-    def stages(self) -> int:
-        return len(self.history)
-
-    @property
-    def last(self) -> StageRecord:
-        return StageRecord(*self.history[-1])
-
-    @property
-    def gave_up_screening(self) -> bool:
-        """Whether a stage without moves followed one with them, which nothing else causes."""
-        moved = ~np.isnan(self.history[:, StageRecord._fields.index("steps")])
-        return bool((moved[:-1] > moved[1:]).any())
-
-    def total(self, field: str) -> float:
-        """Sum a field of `StageRecord` over the stages."""
-        return float(np.nansum(self.history[:, StageRecord._fields.index(field)]))
+    def particles(self) -> np.ndarray:
+        return self.population.particles
 
     def after(
-        self,
-        target: Target,
-        outcomes: list[Outcome],
-        *,
-        steps: float = np.nan,
-        correlation: float = np.nan,
-        capped: bool = False,
-        **changes: Any,
+        self, target: Target, outcomes: list[Outcome], mixing: Mixing | None = None, **changes: Any
     ) -> "State":
-        """Return the next state, with the stage added to its history."""
+        """Return the next state, with the stage that led to it added to its history."""
         state = replace(self, **changes)
-        count = lambda column: sum(outcome.count(column) for outcome in outcomes)
-        rows = state.rows[:: 1 + len(state.rows) // 100_000]
-        met = ~target.discrepancies(rows).any(axis=1)
-        log_z = log_mean_exp(state.log_z)
-        fit = np.maximum(target.log_likelihood(rows), -1e300)
-        record = StageRecord(
-            temperature=state.temperature,
-            constraints_met=float(met.mean()),
-            particles=len(state.rows),
-            acceptance=count(ACCEPTED) / count(PROPOSED) if steps > 0 else np.nan,
-            steps=steps,
-            correlation=correlation,
-            capped=capped,
-            evaluations=count(EVALUATED),
-            failures=count(FAILED),
-            ancestors=len(np.unique(state.ancestors)),
-            log_z=log_z,
-            log_z_data=log_z + log_mean_exp((1 - state.temperature) * fit),
-            log_z_constraints=log_z
-            + log_mean_exp(np.where(met, -state.temperature * fit, -np.inf)),
-        )
+        lineages = len(np.unique(state.population.ancestors))
+        reached = (state.particles, state.level, lineages, state.evidence.estimate.log_z)
         return replace(
-            state,
-            history=np.vstack([self.history, record]),
-            path=np.vstack([self.path, state.thresholds]),
-            prior_shares=_prior_shares(target, state, rows),
+            state, history=record_stage(self.history, target, outcomes, mixing, *reached)
         )
-
-
-def _prior_shares(target: Target, state: State, rows: np.ndarray) -> np.ndarray:
-    """Update the share of each constraint whose tier has not yet begun to be annealed."""
-    shares, tiers = state.prior_shares.copy(), np.array(target.tiers)
-    holds = target.discrepancies(rows)[target.log_prior(rows) > -np.inf] == 0
-    for tier in set(target.tiers) if state.temperature == target.prior_level().temperature else ():
-        eligible = holds[holds[:, tiers < tier].all(axis=1)]
-        if len(eligible) and np.isinf(state.thresholds[tiers >= tier]).all():
-            shares[tiers == tier] = eligible[:, tiers == tier].mean(axis=0)
-    return shares

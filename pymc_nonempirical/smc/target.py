@@ -1,26 +1,19 @@
-"""What the sampler needs to know about a model, and the levels that lead to its posterior."""
+"""What the sampler needs to know about a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from pymc_nonempirical.smc.moves import Move
-
-# The discrepancy of equality under a strict inequality.
-TINY = 1e-300
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.moves.interface import Move
+from pymc_nonempirical.smc.particles import particle_type
 
 
 @dataclass(frozen=True)
 class Target:
-    """The layout of a particle, and the traits of the model that guide the sampler.
-
-    A particle is one row: its position, log prior, log likelihood, a discrepancy per constraint,
-    then any simulated values that travel with it. A failed or skipped evaluation leaves a
-    discrepancy of infinity or a log likelihood of minus infinity.
-    """
+    """The sizes of a particle's fields, and the traits of the model that steer the sampler."""
 
     dimension: int
     constraints: tuple[str, ...]
@@ -37,48 +30,20 @@ class Target:
     #: Which coordinates are the log odds of a bounded parameter.
     bounded: tuple[bool, ...] = ()
     #: Moves that the model brings.
-    moves: Sequence["Move"] = ()
+    moves: Sequence[Move] = ()
+
+    @cached_property
+    def particle(self) -> np.dtype:
+        return particle_type(self.dimension, len(self.constraints), self.carried)
 
     @property
     def width(self) -> int:
-        return self.dimension + 2 + len(self.constraints) + self.carried
+        """The number of floats in a particle."""
+        return self.particle.itemsize // np.dtype(float).itemsize
 
-    def positions(self, rows: np.ndarray) -> np.ndarray:
-        return rows[..., : self.dimension]
-
-    def log_prior(self, rows: np.ndarray) -> np.ndarray:
-        return rows[..., self.dimension]
-
-    def log_likelihood(self, rows: np.ndarray) -> np.ndarray:
-        return rows[..., self.dimension + 1]
-
-    def discrepancies(self, rows: np.ndarray) -> np.ndarray:
-        return rows[..., self.dimension + 2 : self.width - self.carried]
-
-    def prior_level(self) -> "Level":
+    def prior_level(self) -> Level:
         temperature = 0.0 if self.has_likelihood else 1.0
         return Level(temperature, np.full(len(self.constraints), np.inf))
 
-    def final_level(self) -> "Level":
+    def final_level(self) -> Level:
         return Level(1.0, np.zeros(len(self.constraints)))
-
-
-class Level(NamedTuple):
-    """The distribution prior x likelihood^temperature x 1[discrepancies <= thresholds].
-
-    With ``pooled``, all thresholds are equal and bound the sum of the discrepancies too.
-    """
-
-    temperature: float
-    thresholds: np.ndarray
-    pooled: bool = False
-
-    @property
-    def is_final(self) -> bool:
-        return self.temperature == 1 and not self.thresholds.any()
-
-    def admits(self, discrepancies: np.ndarray) -> np.ndarray:
-        """Say which particles lie within the thresholds."""
-        if self.pooled:
-            discrepancies = discrepancies.sum(axis=-1, keepdims=True)
-        return (discrepancies <= self.thresholds).all(axis=-1)

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import pymc_nonempirical as pne
 from examples import adaptation, ecosystem
 from pymc_nonempirical.model.compiled import CompiledModel
-from pymc_nonempirical.smc.walkers import Job, walker_seeds
+from pymc_nonempirical.smc.jobs import Job, walker_seeds
 from tests.benchmarks import scipy_simulators
 from tests.benchmarks.harness import report, timed
 from tests.features.food_webs import random_jacobians
@@ -101,15 +101,15 @@ def sampler(rng):
 
     output = scipy_simulators.adaptation_output
     for name, model, options, peer in [
-        ("four species", ecosystem.build_model(), {"constraint_names": []}, four_species),
+        ("four species", ecosystem.build_model(), {"constraints": []}, four_species),
         ("adaptation", adaptation.build_model(), {}, output),
         ("adaptation, tuned peer", adaptation.build_model(), {}, partial(output, tuned=True)),
     ]:
-        compiled = CompiledModel(model, lambda graphs: {}, **options)
+        compiled = CompiledModel(model, var_names=[], **options)
         target, count = compiled.target, 300
-        job = Job("draw", target.prior_level(), walker_seeds(rng, count), target.width)
+        job = Job("draw", target.prior_level(), walker_seeds(rng, count), target.particle)
         outcome, seconds = fastest(compiled.run, job)
-        draws = compiled.prior.parameters(target.positions(outcome.rows[:, 0]))
+        draws = compiled.parameters(outcome.results["position"][:, 0])
         peer_seconds = timed(list, map(peer, *draws.values())).seconds
         yield {
             "problem": name,

@@ -6,13 +6,13 @@ import numpy as np
 import pymc as pm
 
 import pymc_nonempirical as pne
-from pymc_nonempirical.model import backend
+from pymc_nonempirical.native import segments
 from tests.benchmarks.harness import effective_per_chain, flat_draws, timed
 
 
 def ours(model, draws, seed, **options):
     # Time what a new process with a warm disk cache would do, as the peer has to.
-    backend._segment_of.cache_clear()
+    segments._segment_of.cache_clear()
     return pne.sample(draws, model=model, random_seed=seed, progressbar=False, **options)
 
 
@@ -22,7 +22,7 @@ def stock(model, draws, seed, **options):
 
 
 def kernel(model, draws, seed, **options):
-    backend._segment_of.cache_clear()
+    segments._segment_of.cache_clear()
     return stock(model, draws, seed, kernel=pne.SMCFeatures, **options)
 
 

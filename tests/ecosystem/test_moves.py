@@ -8,8 +8,8 @@ from scipy.special import logit
 import pymc_nonempirical as pne
 from pymc_nonempirical import ecosystem as eco
 from pymc_nonempirical.model.compiled import CompiledModel
-from pymc_nonempirical.smc.moves import Guide
-from pymc_nonempirical.smc.target import Level
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.moves import TrainingSet
 from tests.ecosystem import webs
 from tests.smc.invariance import apply_move, same_distribution
 
@@ -34,7 +34,7 @@ def compiled():
     ) as model:
         pne.Constraint("few_cats", model["equilibrium"][0] < 10)
         pm.Normal("survey", model["growth_rate"][0], 2, observed=1.0)
-    return CompiledModel(model, lambda graphs: {}, record_constraints=False)
+    return CompiledModel(model, var_names=[])
 
 
 def exact(thresholds, count, rng):
@@ -57,8 +57,8 @@ def exact(thresholds, count, rng):
 def keeps_the_distribution(compiled, move, thresholds, seed):
     rng = np.random.default_rng(seed)
     starts = exact(thresholds, 15_000, rng)
-    guide = Guide(starts[:500], 500, Level(1.0, np.array(thresholds, float)))
-    moved, accepted = apply_move(compiled, move, guide, starts, 12, rng)
+    training = TrainingSet(starts[:500], 500, Level(1.0, np.array(thresholds, float)))
+    moved, accepted = apply_move(compiled, move, training, starts, 12, rng)
     assert accepted > 2 * len(moved)
     return same_distribution(moved, exact(thresholds, 15_000, rng))
 
@@ -72,7 +72,7 @@ def test_a_block_keeps_the_distribution(compiled, place, level, seed):
 
 def test_a_block_is_exact_where_it_knows_only_part_of_the_level(compiled, seed):
     move = compiled.target.moves[2]
-    stricter = lambda guide: np.append(0.0, move.fit(guide)[1:])
+    stricter = lambda training: np.append(0.0, move.fit(training)[1:])
     assert keeps_the_distribution(
         compiled, replace(move, fit=stricter), THRESHOLDS["annealing"], seed
     )

@@ -1,7 +1,6 @@
 """Checkpoints, budgets and interruptions."""
 
 import errno
-import json
 import os
 import signal
 import subprocess
@@ -76,27 +75,6 @@ def test_a_file_opens_after_the_prior_has_come_to_be_drawn_differently(unfinishe
     usual = Prior.first_draws
     monkeypatch.setattr(Prior, "first_draws", lambda self, count: usual(self, 2 * count)[count:])
     assert_same(pne.sample(**unfinished), pne.sample(**unfinished | {"checkpoint": None}))
-
-
-def test_format_1_resumes(tmp_path, seed):
-    with pm.Model():
-        pne.Constraint("far", pm.TruncatedNormal("x", lower=-1) >= 4)
-        options = SMALL | {"checkpoint": tmp_path / "run.npz", "random_seed": seed, "cores": 1}
-        with pytest.raises(UnfinishedError):
-            pne.sample(max_evaluations=1000, **options)
-        with np.load(options["checkpoint"]) as stored:
-            arrays = {name: stored[name] for name in stored if name != "probes"}
-        # What the code of format 1 stored for this model.
-        arrays["behaviour"] = np.array(
-            [
-                [-3.085666426488, 0, 4.86044529692, np.nan],
-                [-0.657769880167, 0, 3.902336347773, np.nan],
-                [-0.507281599842, 0, 3.649875687764, np.nan],
-            ]
-        )
-        arrays["header"] = json.dumps(json.loads(arrays["header"].item()) | {"version": 1})
-        np.savez(options["checkpoint"], **arrays)
-        assert_same(pne.sample(**options), pne.sample(**options | {"checkpoint": None}))
 
 
 def test_max_evaluations_is_never_exceeded(seed):

@@ -3,18 +3,38 @@
 import numpy as np
 from scipy import stats
 
-from pymc_nonempirical.smc.moves import fit_proposal
-from pymc_nonempirical.smc.walkers import ACCEPTED, Job, walker_seeds
+from pymc_nonempirical.smc.evaluation import ACCEPTED
+from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
+from pymc_nonempirical.smc.moves.mixture import fit_proposals
+from pymc_nonempirical.smc.particles import as_rows
 
 
-def apply_move(compiled, move, guide, positions, steps, rng):
-    """Return the positions after some steps of a move at the guide's level, and acceptances."""
-    width, level = compiled.target.width, guide.level
-    seeds = lambda: walker_seeds(rng, len(positions))
-    starts = compiled.run(Job("evaluate", level, seeds(), width, positions)).rows[:, 0]
-    proposal = fit_proposal([move], guide, np.ones(len(move.scales)))
-    outcome = compiled.run(Job("walk", level, seeds(), width, starts, 1, steps, (proposal,)))
-    return compiled.target.positions(outcome.rows[:, 0]), outcome.count(ACCEPTED)
+def runner(compiled):
+    """Return a function that runs any job on this thread."""
+
+    def run(job):
+        starts = range(0, job.walkers, job.group_size)
+        parts = [compiled.run(job.part(start, start + job.group_size)) for start in starts]
+        results, counts, done = zip(*parts, strict=True)
+        return Outcome(np.concatenate(results), sum(counts), np.concatenate(done))
+
+    return run
+
+
+def walk(compiled, move, training, positions, steps, rng):
+    """Return the outcome of some steps of a move at the training set's level."""
+    job = lambda kind, *rest: Job(
+        kind, training.level, walker_seeds(rng, len(positions)), compiled.target.particle, *rest
+    )
+    starts = as_rows(compiled.run(job("evaluate", positions)).results[:, 0])
+    mixture = fit_proposals([move], training, np.ones(len(move.scales)))
+    return compiled.run(job("walk", starts, 1, steps, (mixture,)))
+
+
+def apply_move(*arguments):
+    """Return the positions after a `walk`, and its acceptances."""
+    outcome = walk(*arguments)
+    return outcome.results["position"][:, 0], outcome.count(ACCEPTED)
 
 
 def same_distribution(moved, exact):

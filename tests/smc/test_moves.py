@@ -8,14 +8,16 @@ from scipy import stats
 import pymc_nonempirical as pne
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.smc import densities
-from pymc_nonempirical.smc.moves import RANDOM_WALK, Guide, Move, moves_for
-from pymc_nonempirical.smc.native import reseed, reseedable_generator
-from pymc_nonempirical.smc.target import Level, Target
-from tests.smc.invariance import apply_move, same_distribution
+from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.moves import Move, TrainingSet, log_density
+from pymc_nonempirical.smc.moves.generic import RANDOM_WALK, moves_for
+from pymc_nonempirical.smc.target import Target
+from tests.smc.invariance import apply_move, same_distribution, walk
 
 LEVEL = Level(0.5, np.array([0.3]))
 BOUNDED = (True, True, False, True)
-ARMS = [
+PROPOSALS = [
     replace(move, scales=(scale,))
     for move in [*moves_for(Target(4, (), True, bounded=BOUNDED)), RANDOM_WALK]
     for scale in move.scales
@@ -28,7 +30,7 @@ def compiled():
         x = pm.Normal("x", shape=4)
         pne.Constraint("curved", x[0] + x[1] ** 2 >= 0.8)
         pm.Normal("y", x[2] - x[3], 0.5, observed=1.0)
-    return CompiledModel(model, lambda graphs: {}, record_constraints=False)
+    return CompiledModel(model, var_names=[])
 
 
 def exact(count, rng):
@@ -39,10 +41,10 @@ def exact(count, rng):
 
 def badly_fitted(rng):
     points = exact(1000, rng) @ np.triu(np.full((4, 4), 0.6)) + [0.5, -0.3, 0, 0.4]
-    return Guide(points, 1000, LEVEL, bounded=BOUNDED)
+    return TrainingSet(points, 1000, LEVEL, bounded=BOUNDED)
 
 
-@pytest.mark.parametrize("move", ARMS, ids=lambda move: f"{move.name} {move.scales[0]}")
+@pytest.mark.parametrize("move", PROPOSALS, ids=lambda move: f"{move.name} {move.scales[0]}")
 def test_a_move_keeps_the_distribution(compiled, move, seed):
     rng = np.random.default_rng(seed)
     moved, accepted = apply_move(compiled, move, badly_fitted(rng), exact(10_000, rng), 20, rng)
@@ -57,31 +59,43 @@ def forgets_its_ratio(here, there, scale, table, rng):
 
 def test_a_wrong_move_is_caught(compiled, seed):
     rng = np.random.default_rng(seed)
-    move = Move("wrong", forgets_its_ratio, lambda guide: np.empty(0))
+    move = Move("wrong", forgets_its_ratio, lambda training: np.empty(0))
     moved, _ = apply_move(compiled, move, badly_fitted(rng), exact(10_000, rng), 20, rng)
     assert not same_distribution(moved, exact(10_000, rng))
+
+
+def better_of_two(here, there, scale, table, rng, evaluator):
+    """Multiple-try Metropolis (Liu et al. 2000) in one coordinate, which weighs its own tries."""
+    j, heights, tries = int(rng.random() * len(here)), np.empty(4), np.empty(2)
+    for i in range(2):
+        there[j] = tries[i] = here[j] + scale * rng.standard_normal()
+        heights[i] = np.exp(log_density(evaluator, there, rng))
+    picked = int(rng.random() * (heights[0] + heights[1]) > heights[0])
+    there[j] = tries[picked] + scale * rng.standard_normal()
+    heights[2] = np.exp(log_density(evaluator, there, rng))
+    heights[3] = np.exp(log_density(evaluator, here, rng))
+    there[j] = tries[picked]
+    return np.log(heights[:2].sum() / heights[2:].sum() * heights[3] / heights[picked])
+
+
+def test_a_move_may_call_the_evaluator_and_is_charged_for_it(compiled, seed):
+    rng = np.random.default_rng(seed)
+    move = Move("two tries", better_of_two, lambda training: np.empty(0), evaluations=4)
+    outcome = walk(compiled, move, badly_fitted(rng), exact(10_000, rng), 20, rng)
+    assert outcome.count(ACCEPTED) > 50_000
+    assert 4 * 200_000 < outcome.count(EVALUATED) <= 5 * 200_000
+    assert same_distribution(outcome.results["position"][:, 0], exact(10_000, rng))
 
 
 @pytest.mark.parametrize("space", ["plain", "copula", "natural"])
 def test_a_fitted_density_is_that_of_its_draws(space, seed):
     rng = np.random.default_rng(seed)
-    guide = badly_fitted(rng)
-    table = guide.density(space, mixture=True)
+    training = badly_fitted(rng)
+    table = training.density(space, mixture=True)
     points = densities.draw_from(table, 100_000, 4, rng)
-    narrow = stats.multivariate_normal(guide.points.mean(axis=0), np.cov(guide.points.T) / 4)
+    narrow = stats.multivariate_normal(training.points.mean(axis=0), np.cov(training.points.T) / 4)
     weights = np.exp(narrow.logpdf(points) - densities.log_density(table, points))
     weights[np.isnan(weights)] = 0
     assert table[0] > 1
     assert weights.mean() == pytest.approx(1, abs=4 * weights.std() / len(weights) ** 0.5)
     assert weights.std() < 10
-
-
-def test_reseeding_in_place_equals_setting_the_state():
-    rng, state = reseedable_generator()
-    rng.integers(10, dtype=np.uint32)
-    words = np.array([1, 2, 3, 4], np.uint64)
-    reseed(state, words)
-    bits = np.random.SFC64()
-    bits.state = bits.state | {"state": {"state": words}}
-    draw = lambda generator: generator.integers(2**31, size=5, dtype=np.uint32).tolist()
-    assert draw(rng) == draw(np.random.Generator(bits))

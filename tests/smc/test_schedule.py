@@ -6,11 +6,11 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 from pymc_nonempirical.smc import evidence, schedule
+from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
-from pymc_nonempirical.smc.target import Level
 
 with_ties = st.sampled_from([0.0, 1e-300, 1.0, np.inf]) | st.floats(0, 1e9)
-OPEN = Level(0.0, np.full(3, np.inf))
+OPEN = np.full(3, np.inf)
 
 
 @given(arrays(float, (50, 3), elements=with_ties))
@@ -34,15 +34,15 @@ def test_thresholds_ignore_units(seed):
 
 
 def test_a_cut_gives_an_unbiased_share(seed):
-    rng, level = np.random.default_rng(seed), Level(0.0, np.full(1, np.inf))
-    masses = [schedule.lower_thresholds(rng.random((20, 1)), level, 0.4)[0] for _ in range(4000)]
+    rng = np.random.default_rng(seed)
+    masses = [schedule.lower_thresholds(rng.random((20, 1)), OPEN[:1], 0.4)[0] for _ in range(4000)]
     assert np.mean(0.4 / np.array(masses)) == pytest.approx(1, abs=0.025)
 
 
 @given(st.floats(1, 200))
 def test_temperature_keeps_the_wanted_sample_size(log10_scale):
     log_likelihood = -(10**log10_scale) * np.linspace(0, 1, 500)
-    temperature = schedule.raise_temperature(log_likelihood, OPEN, 200)
+    temperature = schedule.raise_temperature(log_likelihood, 0.0, 200)
     weights = relative_weights(temperature * log_likelihood)
     assert effective_size(weights) == pytest.approx(200, rel=0.01)
 

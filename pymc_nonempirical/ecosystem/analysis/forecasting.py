@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.ecosystem.analysis.actions import Action, Introduce, Release, log
 from pymc_nonempirical.ecosystem.analysis.integration import Integrator
 from pymc_nonempirical.ecosystem.analysis.newcomers import Members, admit
@@ -21,8 +21,7 @@ from pymc_nonempirical.ecosystem.building.ensemble import Ensemble, ensemble_of
 from pymc_nonempirical.ecosystem.building.trajectories import INITIAL
 from pymc_nonempirical.ecosystem.reading import names
 from pymc_nonempirical.errors import CalibrationWarning
-from pymc_nonempirical.sampling.sample import usable_cores
-from pymc_nonempirical.smc.settings import check_count
+from pymc_nonempirical.extending import SAMPLE_DIMS, check_count
 
 MOST_NUMBERS = 5 * 10**8  # in one forecast: 4 GB of floats
 DEFAULT_POINTS = 41  # reported times: forty equal intervals draw a smooth curve
@@ -69,7 +68,7 @@ def forecast(
     """
     ensemble, times = ensemble_of(idata, model), _times(times)
     actions = _actions(scenario, times[-1])
-    cores = usable_cores() if cores is None else cores
+    cores = cpu_count() if cores is None else cores
     check_count("cores", cores)
     origin = INITIAL if INITIAL in ensemble.model.root.named_vars else "equilibrium"
     members = ensemble.members([*ensemble.ecosystem.priors, origin])

@@ -10,9 +10,7 @@ from pymc_nonempirical import ode
 from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.building.ensemble import for_each_member, symbolic_member
 from pymc_nonempirical.ecosystem.building.trajectories import TOLERANCE
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
-from pymc_nonempirical.ode.initial_value import Solve
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.native import CompiledOp, cache_key, subroutine
 
 # Of the change in log abundance, which does not depend on the unit of abundance.
 RELATIVE_TOLERANCE = 1e-8
@@ -24,7 +22,7 @@ class SolveEach(CompiledOp):
     __props__ = ("solve",)
     public_name = "pne.ecosystem.forecast"
 
-    def __init__(self, solve: Solve) -> None:
+    def __init__(self, solve: CompiledOp) -> None:
         self.solve = solve
 
     def compile(self) -> tuple[Callable, str | None]:

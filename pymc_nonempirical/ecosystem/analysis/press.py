@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
+from pymc_nonempirical import Constraint
 from pymc_nonempirical.ecosystem.building.ensemble import (
     ecosystem_of,
     ensemble_of,
@@ -18,7 +19,6 @@ from pymc_nonempirical.ecosystem.building.ensemble import (
 from pymc_nonempirical.ecosystem.building.linear import linear_root
 from pymc_nonempirical.ecosystem.building.structure import can_respond
 from pymc_nonempirical.ecosystem.reading import names
-from pymc_nonempirical.model.constraint import Constraint
 
 # Beside the largest response, anything smaller is the rounding error of an exact zero.
 NEGLIGIBLE = 1e-13

@@ -7,10 +7,10 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_nonempirical.diagnostics.precision import precision_of
 from pymc_nonempirical.ecosystem.building.ensemble import ensemble_of
 from pymc_nonempirical.ecosystem.building.parameters import draw
 from pymc_nonempirical.ecosystem.building.priors import Bounds, Prior
+from pymc_nonempirical.extending import precision_of
 
 SYMBOLS = {"growth_rate": "r", "interaction": "A"}
 PRIOR_POINTS = 20_000  # enough to give a prior's standard deviation to about 1%

@@ -12,10 +12,10 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.building.priors import Prior
 from pymc_nonempirical.ecosystem.reading.network import Network
+from pymc_nonempirical.extending import SAMPLE_DIMS, check_result, group_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,9 @@ def ecosystem_of(model: pm.Model | None) -> tuple[pm.Model, Ecosystem]:
 
 def ensemble_of(idata: xr.DataTree, model: pm.Model | None) -> Ensemble:
     """Pair a result with the given or current model. Every analysis of a result starts here."""
-    return Ensemble(*ecosystem_of(model), group_of(idata, "posterior"))
+    ensemble = Ensemble(*ecosystem_of(model), group_of(idata, "posterior"))
+    check_result(idata, ensemble.posterior, ensemble.model.root)
+    return ensemble
 
 
 def symbolic_member(members: dict[str, np.ndarray]) -> dict[str, TensorVariable]:

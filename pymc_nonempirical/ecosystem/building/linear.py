@@ -6,10 +6,8 @@ import numpy as np
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.features import newton
-from pymc_nonempirical.features.newton import correction, factorise
-from pymc_nonempirical.ode.compiled_op import CompiledOp, cache_key
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.extending import correction, factorise
+from pymc_nonempirical.native import CompiledOp, cache_key, subroutine
 
 
 def linear_root(matrix: TensorVariable, offset: TensorVariable) -> TensorVariable:
@@ -44,4 +42,4 @@ class LinearRoot(CompiledOp):
         return shapes[1:]
 
     def compile(self) -> tuple[Callable, str | None]:
-        return _linear_root, cache_key(newton)
+        return _linear_root, cache_key()

@@ -11,14 +11,13 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical import ode
+from pymc_nonempirical import Constraint, ode
 from pymc_nonempirical.ecosystem.building import priors
 from pymc_nonempirical.ecosystem.building.ensemble import ecosystem_of
 from pymc_nonempirical.ecosystem.building.parameters import declare
 from pymc_nonempirical.ecosystem.building.priors import Bounds
 from pymc_nonempirical.ecosystem.reading import names
-from pymc_nonempirical.model.constraint import Constraint
-from pymc_nonempirical.ode.tensors import as_state
+from pymc_nonempirical.extending import as_state
 
 INITIAL = "initial_abundance"
 # Of log abundance, so this is a relative error.

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_nonempirical.ecosystem.building.priors import Bounds
 from pymc_nonempirical.ecosystem.moves import walk
 from pymc_nonempirical.ecosystem.reading.network import Network
-from pymc_nonempirical.smc.moves import Guide, Move
+from pymc_nonempirical.smc.moves import Move, TrainingSet
 
 # Rough microseconds, by which the sampler weighs a block's length against the distance it covers.
 READ_COST, INVERSE_COST = 0.03, 3e-4  # of a block: per parameter, and per species cubed
@@ -64,5 +64,5 @@ class EquilibriumMoves:
         ]
 
 
-def _with_threshold(table: np.ndarray, index: int, stage: Guide) -> np.ndarray:
+def _with_threshold(table: np.ndarray, index: int, stage: TrainingSet) -> np.ndarray:
     return np.append(stage.level.thresholds[index], table)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.smc.native import subroutine
+from pymc_nonempirical.native import subroutine
 
 # Columns of the tables of entries of [A r], of species, and of groups of uncertain links.
 # A slot is an index into the position; fixed entries have none, and certain ones have no group.

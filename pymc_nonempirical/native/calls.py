@@ -1,13 +1,11 @@
 """Calls by address, so that the sampler's loops are compiled once for every model and move."""
 
-import ctypes
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,25 +16,6 @@ from pymc_nonempirical.native import caching  # noqa: F401
 VECTOR = types.float64[::1]
 INTEGERS = types.int64[::1]
 GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
-
-# A model's function: (handle, position, limits, out, rng) -> status.
-MODEL_SIGNATURE = types.float64(INTEGERS, VECTOR, VECTOR, VECTOR, GENERATOR)
-# The same for a model that runs in Python: the addresses of (position, limits, out).
-PYTHON_MODEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
-
-# Statuses.
-COMPLETE, PRIOR_REJECTED, CONSTRAINT_REJECTED, ABORTED, FAILED, OUT_OF_RANGE = map(float, range(6))
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function on first use, cached on disk, to run without the GIL."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-
-
-#: ``njit`` for functions that only compiled code calls. Division by zero gives inf or NaN.
-subroutine = partial(
-    numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
-)
 
 _compiling = threading.Lock()
 
@@ -93,46 +72,3 @@ def borrowed(typing_context: Any, value: Any) -> Any:
         return held
 
     return value(value), lambda context, builder, _, values: strip(context, builder, value, *values)
-
-
-@kernel
-def invoke(
-    handle: np.ndarray,
-    position: np.ndarray,
-    limits: np.ndarray,
-    out: np.ndarray,
-    rng: np.random.Generator,
-) -> float:
-    """Run a model's function. Its handle holds its address, 1 if it is Python, then its data."""
-    if handle[1]:
-        return call(handle[0], (position.ctypes.data, limits.ctypes.data, out.ctypes.data))
-    return call(handle[0], (handle, position, limits, out, rng))
-
-
-class _SpawnFromStream(np.random.SeedSequence):
-    """Makes ``rng.spawn`` in a simulator follow the walker's stream, and not the first seed."""
-
-    bits: np.random.BitGenerator
-
-    def spawn(self, n_children: int) -> list:
-        return np.random.SeedSequence(self.bits.random_raw(4)).spawn(n_children)
-
-
-def reseedable_generator() -> tuple[np.random.Generator, np.ndarray]:
-    """Return a generator and a view of its four words of state, for kernels to overwrite.
-
-    Every walker gets a stream of its own this way, so results do not depend on how walkers are
-    grouped into tasks.
-    """
-    seed = _SpawnFromStream(0)
-    seed.bits = bits = np.random.SFC64(seed)
-    words = (ctypes.c_uint64 * 5).from_address(bits.ctypes.state_address)
-    return np.random.Generator(bits), np.ctypeslib.as_array(words)
-
-
-@kernel
-def reseed(state: np.ndarray, seed: np.ndarray) -> None:
-    """Start a stream from four random words."""
-    for i in range(4):
-        state[i] = seed[i]
-    state[4] = 0  # NumPy keeps half of a word here between 32-bit draws

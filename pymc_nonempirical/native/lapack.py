@@ -12,6 +12,8 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 from pytensor.tensor.linalg.decomposition.eigen import Eig
 from pytensor.tensor.type import tensor
 
+from pymc_nonempirical.native.caching import source_digest
+
 _dgeev = _LAPACK().numba_ez_rgeev(float64)
 _DOUBLE, _NO_VECTORS = ord("d"), ord("N")
 
@@ -57,8 +59,7 @@ def _compile_eigenvalues(op: Eigenvalues, node: Apply, **kwargs: Any) -> tuple[A
         real, imaginary = eigenvalue_parts(matrix)
         return real + 1j * imaginary
 
-    # PyTensor's cache sees a change to the code only if this number changes too.
-    return eigenvalues, 2
+    return eigenvalues, int(source_digest(__file__), 16)
 
 
 def drop_unused_eigenvectors(graph: FunctionGraph) -> None:

@@ -10,9 +10,10 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.compile.aliasing import Supervisor
+from pytensor.compile.aliasing import Supervisor, add_supervisor_to_fgraph
+from pytensor.compile.io import In
 from pytensor.compile.mode import get_mode
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import graph_rewriter
@@ -23,7 +24,8 @@ from pytensor.tensor.random.op import RandomVariable, RandomVariableWithCoreShap
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 
-from pymc_nonempirical.model.eigenvalues import drop_unused_eigenvectors
+from pymc_nonempirical.native.jit import graph_function
+from pymc_nonempirical.native.lapack import drop_unused_eigenvectors
 
 BEFORE_FUSION = 48.0
 # Their numba code raises on a matrix that is not finite, and an exception leaks memory.
@@ -139,6 +141,19 @@ def segment_for(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Segm
     return _segment_of(_Recipe(list(inputs), list(outputs)))
 
 
+def compile_graph(graph: FunctionGraph) -> tuple[Callable, str | None]:
+    """Rewrite a graph of one output, and return its numba function with a cache key."""
+    add_supervisor_to_fgraph(graph, [In(variable) for variable in graph.inputs])
+    get_mode("NUMBA").optimizer.rewrite(graph)
+    return basic.numba_funcify_ensure_cache(graph, squeeze_output=True)
+
+
+def compile_node(node: Apply) -> tuple[Callable, str | None]:
+    """Return the numba function of one node, which takes a tuple of operands, and its key."""
+    function, key = basic.numba_funcify_and_cache_key(node.op, node=node)
+    return graph_function(lambda operands: function(*operands)), key
+
+
 def compile_source(
     source: str,
     name: str,
@@ -152,7 +167,7 @@ def compile_source(
     if None in keys:
         return jit(compile_numba_function_src(source, name, namespace), False)
     key = sha256(
-        repr((source, list(namespace), keys, pytensor.config.numba__fastmath)).encode()
+        repr((__name__, source, list(namespace), keys, pytensor.config.numba__fastmath)).encode()
     ).hexdigest()
     if key not in _loaded:
         function = compile_numba_function_src(source, name, namespace, cache_key=key)

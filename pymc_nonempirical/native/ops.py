@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from hashlib import sha256
 from types import ModuleType
 from typing import Any, NoReturn
@@ -13,6 +13,8 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.blockwise import Blockwise
+
+from pymc_nonempirical.native.caching import source_digest
 
 
 class CompiledOp(Op):
@@ -57,13 +59,14 @@ class CompiledOp(Op):
 
 def cache_key(*parts: object) -> str | None:
     """Hash the source of modules and the repr of anything else; None if any part is None."""
-    if any(part is None for part in parts):
-        return None
-    texts = [_source(part) if isinstance(part, ModuleType) else repr(part) for part in parts]
-    return sha256("\n".join(texts).encode()).hexdigest()
+    texts = [_source(part) if isinstance(part, ModuleType) else part for part in parts]
+    return None if any(t is None for t in texts) else sha256(repr(texts).encode()).hexdigest()
 
 
-_source = cache(inspect.getsource)
+def _source(module: ModuleType) -> str | None:
+    """A notebook has no file, and what it defines is not cached."""
+    file = getattr(module, "__file__", None)
+    return file and source_digest(file)
 
 
 @register_funcify_and_cache_key(CompiledOp)

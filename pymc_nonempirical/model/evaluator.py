@@ -1,0 +1,111 @@
+"""The evaluator: a position in; log prior, log likelihood, discrepancies and a status out."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+
+from pymc_nonempirical.model.coordinates import is_discrete
+from pymc_nonempirical.model.costs import is_noisy, total_cost
+from pymc_nonempirical.model.gates import plan_gates
+from pymc_nonempirical.model.graphs import total
+from pymc_nonempirical.model.posterior import Posterior
+from pymc_nonempirical.model.program import Program
+from pymc_nonempirical.native.abi import OUT_OF_RANGE
+from pymc_nonempirical.smc.particles import particle_type
+
+# Rough microseconds of an evaluation: for the call, for each parameter and for each datum.
+CALL_COST, PARAMETER_COST, DATUM_COST = 0.3, 0.03, 0.003
+
+
+class Evaluator:
+    """The programs of a `Posterior`, which every sampler in the package calls.
+
+    Parameters
+    ----------
+    carried : sequence of tensors
+        Further values to compute with the density.
+    in_tiers : bool
+        Whether expensive constraints may be left untested until the cheap ones hold.
+
+    Attributes
+    ----------
+    density : Program
+        Writes a particle's results, and stops at the first test that the position fails.
+    gradient : Program or None
+        See `differentiate`.
+    """
+
+    def __init__(
+        self, posterior: Posterior, carried: Sequence[Variable] = (), in_tiers: bool = False
+    ) -> None:
+        graphs, self.posterior = posterior.graphs, posterior
+        gates, self.tiers = plan_gates(
+            posterior.log_prior,
+            list(posterior.discrepancies.values()),
+            posterior.log_likelihood,
+            prior_alone=any(map(is_discrete, graphs.inputs)),
+            cheap_first=in_tiers and not posterior.has_likelihood,
+        )
+        variables = list(map(graphs, graphs.inputs))
+        self.density = Program(posterior.parts, graphs.data, gates, carried, variables)
+        self.gradient: Program | None = None
+        self.dimension = sum(int(np.prod(part.type.shape)) for part in posterior.parts)
+        #: The type of what `gradient` writes, and of a particle that carries nothing.
+        self.returns = particle_type(self.dimension, len(posterior.discrepancies), 0)
+        self.is_noisy = any(map(is_noisy, posterior.results))
+        self.cost = CALL_COST + PARAMETER_COST * self.dimension + total_cost(posterior.results)
+        self.cost += DATUM_COST * sum(np.size(value) for value in self.density.data)
+
+    def __getstate__(self) -> dict:
+        # Workers need only the programs, and the graphs would bring the whole model with them.
+        return {name: value for name, value in vars(self).items() if name != "posterior"}
+
+    def differentiate(
+        self,
+        *,
+        prior_only: bool = False,
+        penalised: bool = False,
+        variables: Collection[Variable] | None = None,
+    ) -> bool:
+        """Build `gradient`, unless the model is noisy or has none; say whether that worked.
+
+        It is the gradient of log prior + temperature x log likelihood, less with ``penalised``
+        the sum of (weight x discrepancy)^2, and is 0 for any free variable not in ``variables``.
+        The program's limits are the temperature, then the weights. It writes a particle that has
+        the gradient in place of its position.
+        """
+        posterior, inputs = self.posterior, self.posterior.graphs.inputs
+        results = posterior.results
+        if prior_only:
+            results[1:] = [pt.constant(0.0, dtype="float64")] * len(results[1:])
+        if any(map(is_noisy, results)):
+            return False
+        rewrites = ("lower_xtensor", "canonicalize", "stabilize")
+        log_prior, log_likelihood, *gaps = results = rewrite_graph(results, rewrites, clone=True)
+        controls = pt.tensor(shape=(1 + len(gaps),), dtype="float64")
+        penalties = [-((controls[1 + k] * gap) ** 2) for k, gap in enumerate(gaps) if penalised]
+        objective = total([log_prior, controls[0] * log_likelihood, *penalties])
+        moved = [part for rv, part in inputs.items() if variables is None or rv in variables]
+        try:
+            found = pt.grad(objective, moved, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError):
+            return False
+        slopes = dict(zip(moved, found, strict=True))
+        outputs = [slopes.get(part, pt.zeros(part.type.shape)) for part in posterior.parts]
+        data = posterior.graphs.data
+        self.gradient = Program(posterior.parts, data, [], [*outputs, *results], controls=controls)
+        return True
+
+    def run(
+        self, program: Program, position: np.ndarray, limits: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
+        """Call either program from Python; return a particle's row, and the status."""
+        row = np.full(self.returns.itemsize // 8, np.nan)
+        out = row if program is self.gradient else row[self.dimension :]
+        if (status := program.call(position, limits, out, rng)) == OUT_OF_RANGE:
+            raise program.fault()
+        return row, status

@@ -1,0 +1,25 @@
+"""The ways in which this package compiles a function with numba."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+from pytensor.link.numba.dispatch.basic import numba_njit
+
+from pymc_nonempirical.native import caching  # noqa: F401
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function on first use, cached on disk, to run without the GIL."""
+    return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+
+
+#: ``njit`` for functions that only compiled code calls. Division by zero gives inf or NaN.
+subroutine = partial(
+    numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy"
+)
+
+
+#: The same for the function of an Op, with the floating-point settings of PyTensor's own.
+graph_function = numba_njit

@@ -1,0 +1,100 @@
+"""Chains as the plain arrays of a checkpoint.
+
+``<chain>/<record>/<field>`` holds each field of the records in a chain's `State`, with particles
+as rows of floats. ``<chain>/pending/<job>/<field>`` holds the finished walkers of the stage under
+way.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from itertools import count, takewhile
+from typing import Any
+
+import numpy as np
+
+from pymc_nonempirical.sampling.chains import Chain, Progress
+from pymc_nonempirical.smc.evidence import RunningEvidence
+from pymc_nonempirical.smc.history import History, StageRecord
+from pymc_nonempirical.smc.jobs import prior_draws_identity
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.particles import as_particles, as_rows
+from pymc_nonempirical.smc.state import Phase, Population, State
+from pymc_nonempirical.smc.target import Target
+from pymc_nonempirical.smc.tuning import Tuning
+
+VERSION = 3
+RECORDS = {"tuning": Tuning, "evidence": RunningEvidence, "history": History}
+
+
+def to_arrays(chain: Chain) -> dict[str, Any]:
+    """Return a chain's arrays, named without its index."""
+    state, population = chain.state, chain.state.population
+    arrays = {"phase": int(state.phase), "population/walks": as_rows(population.walks)}
+    arrays |= {f"population/{name}": getattr(population, name) for name in ("ancestors", "parents")}
+    arrays |= {f"level/{name}": value for name, value in state.level._asdict().items()}
+    for record in RECORDS:
+        arrays |= {f"{record}/{name}": v for name, v in vars(getattr(state, record)).items()}
+    for job, progress in enumerate(chain.progress()):
+        arrays |= {f"pending/{job}/{name}": part for name, part in progress._asdict().items()}
+    return arrays
+
+
+def from_arrays(arrays: Mapping[str, Any], version: int, seed: list[int], target: Target) -> Chain:
+    """Invert `to_arrays`, for this format or an earlier one."""
+    arrays = {name: array if array.ndim else array.item() for name, array in arrays.items()}
+    arrays = _from_format_2(arrays, target) if version == 2 else arrays
+    population = Population(
+        as_particles(arrays["population/walks"], target.particle),
+        Level(*(arrays[f"level/{name}"] for name in Level._fields)),
+        arrays["population/ancestors"],
+        arrays["population/parents"],
+    )
+    records = {
+        record: kind(*(arrays[f"{record}/{field.name}"] for field in fields(kind)))
+        for record, kind in RECORDS.items()
+    }
+    jobs = takewhile(lambda job: f"pending/{job}/done" in arrays, count())
+    restored = [Progress(*(arrays[f"pending/{j}/{n}"] for n in Progress._fields)) for j in jobs]
+    return Chain(seed, State(Phase(arrays["phase"]), population, **records), restored=restored)
+
+
+_RENAMED_SINCE_2 = {
+    "particles": "population/walks",
+    "ancestors": "population/ancestors",
+    "parents": "population/parents",
+    "temperature": "level/temperature",
+    "thresholds": "level/thresholds",
+    "memory": "tuning/autocorrelation_time",
+    "settled": "tuning/is_mixed",
+    "waiting": "tuning/thresholds_wait",
+    "log_z": "evidence/log_z",
+    "variance": "evidence/variance",
+    "influence": "evidence/influence",
+    "history": "history/records",
+    "path": "history/thresholds",
+    "prior_shares": "history/prior_shares",
+}
+
+
+def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
+    """Format 2 had one flat record, and left the phase and the jobs' identities implicit."""
+    new = {renamed: old[name] for name, renamed in _RENAMED_SINCE_2.items()}
+    moved = ~np.isnan(old["history"][:, StageRecord._fields.index("steps")])
+    phase = [Phase.ANNEALING, Phase.COLLECTING, Phase.DONE][old["phase"]]
+    if phase == Phase.ANNEALING and not moved.any():
+        phase = Phase.PRIOR if len(moved) else Phase.START
+    is_measured, constraints = bool(old["tally"].size), len(target.constraints)
+    new |= {
+        "phase": phase,
+        "level/pooled": False,
+        "tuning/counts": old["tally"] if is_measured else Tuning.initial(target).counts,
+        "tuning/is_measured": is_measured,
+        "tuning/screening_failed": bool((moved[:-1] > moved[1:]).any()),
+        "history/violations": np.full(constraints, np.nan),
+    }
+    # The first stage's job is known. Any other stage that was cut short starts again.
+    if phase == Phase.START and "pending/0/done" in old:
+        new |= {f"pending/0/{name}": old[f"pending/0/{name}"] for name in ("rows", "done")}
+        new["pending/0/counts"] = np.pad(old["pending/0/tally"], [(0, 0), (0, constraints)])
+        new["pending/0/identity"] = prior_draws_identity(len(old["pending/0/done"]))
+    return new

@@ -1,0 +1,136 @@
+"""The moves that serve any model."""
+
+import numpy as np
+
+from pymc_nonempirical.smc.densities import (
+    log_mixture,
+    step_within_mixture,
+    unwarp_one,
+    warp_one,
+    warp_point,
+)
+from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
+from pymc_nonempirical.smc.target import Target
+
+# The best step of a random walk on a Gaussian, times sqrt(dimension) (Gelman et al. 1996).
+OPTIMAL_STEP = 2.38
+# Redrawn coordinates come from marginals this much wider than the fitted ones, to reach the tails.
+WIDENING = 1.1
+# Differential evolution takes its differences among about this many points, and varies the length
+# of its steps by this standard deviation of the logarithm.
+ARCHIVE_SIZE, STEP_JITTER = 500, 0.4
+
+
+def crank_nicolson(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Step reversibly with respect to a fitted density; at scale 1, draw from it."""
+    buffer = np.empty(int(table[0]) + len(here))
+    shares, work = buffer[: int(table[0])], buffer[int(table[0]) :]
+    log_ratio = -warp_point(table, there, True)
+    log_ratio += log_mixture(table, there, shares, work)
+    step_within_mixture(table, there, scale, shares, work, rng)
+    log_ratio -= log_mixture(table, there, shares, work)
+    return log_ratio + warp_point(table, there, False)
+
+
+def redraw_coordinates(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Redraw ``scale`` coordinates from their fitted marginals, a little widened."""
+    log_ratio = 0.0
+    for _ in range(int(scale)):
+        j = int(rng.random() * len(here))
+        old, old_slope = warp_one(table, j, there[j])
+        new = rng.standard_normal()
+        there[j], new_slope = unwarp_one(table, j, WIDENING * new)
+        log_ratio += (new**2 - (old / WIDENING) ** 2) / 2 + np.log(new_slope / old_slope)
+    return log_ratio
+
+
+def nudge_coordinate(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Take a heavy-tailed random step in one coordinate."""
+    j = int(rng.random() * len(here))
+    there[j] += scale * table[j] * rng.standard_normal() * np.exp(rng.standard_normal())
+    return 0.0
+
+
+def differential_evolution(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Add a multiple of the difference of two training points (ter Braak 2006).
+
+    Scale 0 stands for the whole difference, which hops between modes.
+    """
+    dimension = len(here)
+    count = len(table) // dimension
+    first, second = int(rng.random() * count), int(rng.random() * count)
+    factor = (
+        scale * OPTIMAL_STEP / np.sqrt(2 * dimension) * np.exp(STEP_JITTER * rng.standard_normal())
+    )
+    for j in range(dimension):
+        difference = table[first * dimension + j] - table[second * dimension + j]
+        there[j] += (factor if scale else 1.0) * difference
+    return 0.0
+
+
+def random_walk(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Take a Gaussian step; the table holds the rows of a square root of its covariance."""
+    dimension = len(here)
+    for i in range(dimension):
+        row, noise = table[i * dimension :], scale * rng.standard_normal()
+        for j in range(dimension):
+            there[j] += noise * row[j]
+    return 0.0
+
+
+def _covariance_root(training: TrainingSet) -> np.ndarray:
+    dimension = training.points.shape[1]
+    covariance = np.atleast_2d(np.cov(training.points / training.spread, rowvar=False))
+    variances, directions = np.linalg.eigh(covariance * OPTIMAL_STEP**2 / dimension)
+    return ((directions * np.sqrt(np.maximum(variances, 0))).T * training.spread).ravel()
+
+
+def _archive(training: TrainingSet) -> np.ndarray:
+    return training.points[:: 1 + len(training.points) // ARCHIVE_SIZE].ravel()
+
+
+RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
+
+
+def is_global(move: Move, scale: float) -> bool:
+    """Say whether a proposal lands far from the particle, whatever its surroundings."""
+    far = [(None, 1), (crank_nicolson, 1), (differential_evolution, 0)]
+    return (move.propose, scale) in far
+
+
+def spaces_for(target: Target) -> list[str]:
+    """Return the spaces to fit densities in."""
+    return ["plain", "copula", "natural"][: 3 if any(target.bounded) else 2]
+
+
+def moves_for(target: Target) -> list[Move]:
+    """Return the moves that serve any model, then the model's own."""
+    dimension = target.dimension
+
+    def fitted(space: str, mixture: bool) -> Move:
+        cost = 0.1 + dimension * (0.02 + 0.02 * (space != "plain") + 0.03 * mixture)
+        scales = (1, 0.6, 0.3) if mixture else (1, 0.4, 0.15, 0.05)
+        fit = lambda training: training.density(space, mixture=mixture)
+        name = f"{space} {'mixture' if mixture else 'Student-t'}"
+        return Move(name, crank_nicolson, fit, scales, cost + 2e-4 * dimension**2)
+
+    subsets = tuple(size for size in (1, 3, 9, 27) if size == 1 or size < dimension)
+    return [
+        *(fitted(space, mixture=False) for space in spaces_for(target)),
+        *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
+        Move("redraw", redraw_coordinates, lambda training: training.warp, subsets),
+        Move("nudge", nudge_coordinate, lambda training: training.spread, (1, 0.1)),
+        Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),
+        Move("prior", None, lambda training: np.empty(0), cost=target.prior_cost),
+        *target.moves,
+    ]

@@ -1,0 +1,83 @@
+"""What a move is, and what it is fitted on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_nonempirical.smc import fitting
+from pymc_nonempirical.smc.densities import natural_warp
+from pymc_nonempirical.smc.level import Level
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Equally weighted positions at a level, to fit moves on. Never the particles to be moved."""
+
+    points: np.ndarray
+    #: Their effective sample size.
+    effective: float
+    level: Level
+    #: Rough microseconds that one fit may take.
+    budget: float = np.inf
+    bounded: tuple[bool, ...] = ()
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """A robust standard deviation of each coordinate."""
+        return fitting.spread_of(self._ordered)
+
+    @cached_property
+    def warp(self) -> np.ndarray:
+        """The table of a map that makes each coordinate standard normal."""
+        return fitting.fit_warp(self._ordered, self.effective)
+
+    def density(self, space: str, *, mixture: bool) -> np.ndarray:
+        """Return the table of a density fitted in the "plain", "copula" or "natural" space."""
+        halvings = fitting.affordable_halvings(self.points, self.effective, self.budget)
+        key = (space, halvings if mixture else 0)
+        if key not in self._fitted:
+            natural = natural_warp(self.bounded)
+            warp = {"plain": None, "copula": self.warp, "natural": natural}[space]
+            self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
+        return self._fitted[key]
+
+    @cached_property
+    def _ordered(self) -> np.ndarray:
+        return np.sort(self.points, axis=0)
+
+    @cached_property
+    def _fitted(self) -> dict[tuple[str, int], np.ndarray]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Move:
+    """A way to propose a new position.
+
+    Parameters
+    ----------
+    name : str
+    propose : function or None
+        ``propose(here, there, scale, table, rng)``, a module-level function that numba can
+        compile. ``there`` arrives as a copy of ``here`` and is changed in place. The function
+        returns log q(here | there) - log q(there | here), or minus infinity to stay put. None
+        stands for a fresh draw from the prior.
+    fit : function
+        ``fit(training_set)`` returns the flat float table that ``propose`` reads.
+    scales : tuple of float
+        Each scale makes one proposal; the sampler learns how often to use each.
+    cost : float
+        Rough microseconds per proposal, without its evaluations.
+    evaluations : int
+        The most calls of `log_density` in one proposal. If there are any, ``propose`` takes the
+        evaluator as a sixth argument.
+    """
+
+    name: str
+    propose: Callable[..., float] | None
+    fit: Callable[[TrainingSet], np.ndarray]
+    scales: tuple[float, ...] = (1.0,)
+    cost: float = 0.1
+    evaluations: int = 0

@@ -1,0 +1,54 @@
+"""Fitted moves, packed for the compiled loop that picks among them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from pymc_nonempirical.native.calls import GENERATOR, VECTOR, entry_point
+from pymc_nonempirical.smc.evaluation import EVALUATOR
+from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
+
+ARGUMENTS = (VECTOR, VECTOR, numba.float64, VECTOR, GENERATOR)
+
+
+class ProposalMixture(NamedTuple):
+    """Every field but the last two has an entry for each proposal: a move at one of its scales."""
+
+    functions: tuple[Callable[..., float] | None, ...]
+    #: The most evaluations that it makes itself.
+    evaluations: np.ndarray
+    scales: np.ndarray
+    #: The chance of picking it or an earlier one.
+    cumulative: np.ndarray
+    #: Where its table starts and stops.
+    bounds: np.ndarray
+    tables: np.ndarray
+    #: The unit in which jumps are measured.
+    spread: np.ndarray
+
+    def for_kernels(self) -> tuple:
+        """Return the fields, with addresses for the functions; 0 is a draw from the prior."""
+        signature = lambda evaluates: numba.float64(*ARGUMENTS, *[EVALUATOR] * bool(evaluates))
+        pairs = zip(self.functions, self.evaluations, strict=True)
+        return np.array([entry_point(f, signature(e)) if f else 0 for f, e in pairs]), *self[1:]
+
+
+def fit_proposals(
+    moves: Sequence[Move], training: TrainingSet, probabilities: np.ndarray
+) -> ProposalMixture:
+    """Fit each move. ``probabilities`` has an entry for each proposal."""
+    tables = [np.asarray(move.fit(training), float) for move in moves]
+    ends = np.cumsum([len(table) for table in tables])
+    repeats = [len(move.scales) for move in moves]
+    cumulative = np.cumsum(probabilities)
+    return ProposalMixture(
+        tuple(move.propose for move in moves for _ in move.scales),
+        np.repeat([move.evaluations for move in moves], repeats),
+        np.concatenate([move.scales for move in moves], dtype=float),
+        cumulative / cumulative[-1],
+        np.repeat(np.column_stack([np.append(0, ends[:-1]), ends]), repeats, axis=0),
+        np.concatenate(tables),
+        training.spread,
+    )
