@@ -212,7 +212,7 @@ class Failures:
         if all(part.each is None for part in parts):
             return [Failure(whole=whole)] * len(node.outputs)
         counts = [
-            _spread(False if part.each is None else part.each, operand).astype(operand.dtype)
+            _spread(np.False_ if part.each is None else part.each, operand).astype(operand.dtype)
             for part, operand in zip(parts, inputs, strict=False)
         ]
         outputs = op.make_node(*counts, *settings).outputs

@@ -6,6 +6,7 @@ import numpy as np
 from pytensor.graph.basic import Apply, Variable
 
 from pymc_nonempirical.model.constraint import fixed_value, soft_log_density
+from pymc_nonempirical.model.failure import nan_where
 from pymc_nonempirical.model.graphs import Densities, total
 from pymc_nonempirical.model.statement import Grader, at_least_tiny
 
@@ -51,7 +52,8 @@ class Posterior:
         self.uses_data = bool(terms)
         for name, node in constraints.items():
             if node.op.confidence < 1:
-                terms.append(soft_log_density(self.discrepancies.pop(name), node.op.confidence))
+                term = soft_log_density(self.discrepancies.pop(name), node.op.confidence)
+                terms.append(nan_where(graphs.failures.of(self.statements[name].all()).mask, term))
         self.has_likelihood = bool(terms)
         self.log_prior, self.log_likelihood = graphs.log_prior(jacobian), total(terms)
 

@@ -36,6 +36,7 @@ from pymc_nonempirical.native.calls import as_pointer
 from pymc_nonempirical.native.checks import last_fault, out_of_range, take_fault
 from pymc_nonempirical.native.jit import kernel
 from pymc_nonempirical.native.segments import Segment, compile_source, segment_for
+from pymc_nonempirical.smc.particles import LOG_PRIOR
 
 # Entries of a handle. In the modes after NORMAL no gate stops the function.
 ADDRESS, IS_PYTHON, MODE, DATA = range(4)
@@ -148,7 +149,8 @@ class Program:
             self._lines += [f"out[{i}] = {name(v)}.item()" for i, v in gate.results.items()]
             self._lines += ["fault = take_fault()"] * bool(self.labels)
             self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.excuses]
-            self._lines += ["if fault: return fault"] * bool(self.labels)
+            spoilt = [f"out[{i}] = np.nan; " for i in gate.results if i != LOG_PRIOR]
+            self._lines += [f"if fault: {''.join(spoilt)}return fault"] * bool(self.labels)
             self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.exits]
         self._lines.append(f"at = {self.offset}")
         self._lines += [f"at = put(out, at, {name(v)}, mode == {SHAPES})" for v in outputs]

@@ -67,12 +67,14 @@ def _other_values(idata: xr.DataTree, draws: xr.Dataset, model: pm.Model) -> lis
     if not outputs:
         return []
     mode = Mode("py", "minimum_compile")
-    compute = pytensor.function(list(given.values()), outputs, mode, on_unused_input="ignore")
+    compute = pytensor.function(
+        [*given.values()], [*outputs.values()], mode, on_unused_input="ignore"
+    )
     flat = lambda array: array.values.reshape(-1, *array.shape[2:])[:DRAWS_CHECKED]
     differing = set()
     for index, point in enumerate(zip(*(flat(draws[rv.name]) for rv in given), strict=True)):
         try:
-            found = compute(*point)
+            found = dict(zip(outputs, compute(*point), strict=True))
         except (TypeError, ValueError):
             return [rv.name for rv in given]
         differing |= {n for n, now in found.items() if not _agree(flat(stored[n])[index], now)}

@@ -19,7 +19,8 @@ KERNEL = {"kernel": pne.SMCFeatures, "progressbar": False, "compute_convergence_
 def test_sample_smc_warns_as_sample_does(cores, seed):
     with pm.Model(), pytest.warns(pne.CalibrationWarning) as caught:
         x = pm.Normal("x")
-        pne.Constraint("high", pt.sqrt(x) >= 2)
+        pne.Constraint("high", x >= 2)
+        pne.Constraint("real", pt.sqrt(2.05 - x) < 9)
         pm.Normal("y", x, 0.2, observed=0.0)
         idata = pm.sample_smc(200, chains=2, cores=cores, random_seed=seed, **KERNEL)
     assert {problem.kind for problem in pne.diagnose(idata).problems} >= {"failures", "conflict"}
