@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from functools import partial
 
 import cloudpickle
 import numpy as np
@@ -41,7 +40,8 @@ class CompiledModel:
     include_transformed : bool
         Whether to record free variables in PyMC's unconstrained space too.
     in_tiers : bool
-        Whether expensive constraints may be left untested until the cheap ones hold.
+        Whether constraints may be taken apart: expensive ones left untested until the cheap ones
+        hold, and each branch of an "or" given a gap of its own.
     jacobian : bool
         False makes the log prior that of the model's own variables, as an optimiser wants it.
     """
@@ -67,9 +67,8 @@ class CompiledModel:
                 f"{MOST_PARAMETERS:,}. Sequential Monte Carlo is practical up to a few hundred."
             )
         graphs = Densities(model, dict(zip(model.free_RVs, prior.shapes, strict=True)))
-        measure = partial(pilot.typical_sizes, graphs, prior)
         posterior = Posterior(
-            graphs, chosen, likelihood=likelihood, measure=measure, jacobian=jacobian
+            graphs, chosen, likelihood=likelihood, pilot=pilot.Pilot(graphs, prior), branching=in_tiers, jacobian=jacobian
         )
         self.uses_data, self.constraint_names = posterior.uses_data, list(chosen)
 
@@ -92,6 +91,7 @@ class CompiledModel:
             carried=values.width_of(self.carried),
             cost=self.evaluator.cost,
             prior_cost=prior.cost,
+            branches=posterior.branches,
             tiers=tuple(self.evaluator.tiers),
             bounded=graphs.bounded(),
             normalised=prior.normalised,
@@ -176,7 +176,7 @@ class CompiledModel:
                 stack.enter_context(each.handle(size, rng, should_stop, self.prior.describe))
                 for each, size in [(program, sizes), (self.prior.program, (0, 0, dimension))]
             )
-            limits = stop, allowance, culprit
+            limits = len(target.branches.owners), stop, allowance, culprit
             machine = Machine(own, prior, dimension, target.has_likelihood, rng, rng_state, *limits)
             outcome, status = run_walkers(machine, job)
         if status == OUT_OF_RANGE:

@@ -18,11 +18,11 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from pymc_nonempirical.model.costs import is_random
+from pymc_nonempirical.model.doubt import checked_confidence, log_probability
 from pymc_nonempirical.model.markers import Marker, MoveFactory, Noisy
 from pymc_nonempirical.model.solver_error import allow_for_solver_error
 from pymc_nonempirical.model.statement import ORDERINGS, Grader, aligned, as_tensor_statement
 
-MOST_CONFIDENCE = 0.999
 
 
 class Constraint(Distribution):
@@ -41,10 +41,13 @@ class Constraint(Distribution):
     lower, upper : number, array or tensor, optional
         Inclusive bounds. They may be ``pm.Data`` or random variables.
     dims : str or tuple of str, optional
-    confidence : float, default 1
+    confidence : float or array, default 1
         Below 1, the statement is the word of an expert who is right with this probability: it
         multiplies the density by ``confidence`` where it holds and ``1 - confidence`` elsewhere.
-        From 0.5 to 0.999.
+        From 0.5 to 0.999, or 1. An array doubts each element on its own.
+    tolerance : number, array or tensor, optional
+        Blurs each limit by normal noise of this standard deviation, so that the density is
+        multiplied by the chance that the statement holds.
     moves : callable, optional
         Makes moves that know this constraint's structure; see the page on the method.
 
@@ -66,18 +69,14 @@ class Constraint(Distribution):
         lower: Any = None,
         upper: Any = None,
         dims: str | Sequence[str] | None = None,
-        confidence: float = 1.0,
+        confidence: Any = 1.0,
+        tolerance: Any = None,
         moves: MoveFactory | None = None,
     ) -> Variable:
         if not isinstance(name, str):
             raise TypeError("The first argument of a Constraint is its name, a string.")
         model = modelcontext(None)
         label = f"Constraint '{model.name_for(name)}'"
-        if confidence != 1 and not 0.5 <= confidence <= MOST_CONFIDENCE:
-            raise ValueError(
-                f"{label}: `confidence` must be 1, or from 0.5 to {MOST_CONFIDENCE}, "
-                f"not {confidence}."
-            )
         value, lower, upper, named = _without_dims(label, value, lower, upper, convert_dims(dims))
         statement, value, lower, upper = _state(label, value, lower, upper)
         sources = set(ancestors([statement], blockers=model.root.basic_RVs))
@@ -88,14 +87,19 @@ class Constraint(Distribution):
         if named is not None:
             _check_dims(label, statement, named, model)
 
-        discrepancy = Grader()(statement)
-        if confidence == 1:
-            log_density = pt.switch(discrepancy <= 0, 0.0, -np.inf)
+        labels = model.coords.get(named[0]) if named and len(named) == 1 else None
+        confidence = checked_confidence(label, _in_order(confidence, named), labels)
+        blur = [] if tolerance is None else [pt.as_tensor_variable(_in_order(tolerance, named))]
+        _check_doubt(label, statement, confidence, *blur)
+        if is_hard := not blur and (confidence == 1).all():
+            log_density = pt.switch(Grader()(statement) <= 0, 0.0, -np.inf)
         else:
-            log_density = soft_log_density(discrepancy.sum(), confidence)
+            log_density = log_probability(statement, confidence, next(iter(blur), None), Grader())
+            log_density = pt.switch(pt.isnan(log_density), -np.inf, log_density)
         log_density = Noisy(label)(log_density) if stochastic else log_density
-        marked = Marker(named, confidence, moves)(log_density, statement, value, lower, upper)
-        return pm.Potential(name, marked, dims=named if confidence == 1 else None)
+        marker = Marker(named, confidence, moves)
+        marked = marker(log_density, statement, value, lower, upper, *blur)
+        return pm.Potential(name, marked, dims=named if is_hard or confidence.ndim else None)
 
     @classmethod
     def dist(cls, value: Any, *, lower: Any = None, upper: Any = None, **kwargs: Any) -> Variable:
@@ -131,7 +135,7 @@ def select_constraints(model: pm.Model, names: Collection[Any] | None) -> dict[s
 
 def with_bound(name: str, node: Apply, side: str, number: float) -> Apply:
     """Return a copy of a constraint with its lower or upper bound at another number."""
-    density, statement, value, *old = node.inputs
+    density, statement, value, *old = node.inputs[:5]
     bounds, new = (
         dict(zip(("lower", "upper"), old, strict=True)),
         pt.constant(number, dtype="float64"),
@@ -145,12 +149,7 @@ def with_bound(name: str, node: Apply, side: str, number: float) -> Apply:
         bounds[side] = new
         statement = allow_for_solver_error((value >= bounds["lower"]) & (value <= bounds["upper"]))
     check_fixed_parts(f"Constraint '{name}'", statement, *bounds.values())
-    return node.op.make_node(density, statement, value, *bounds.values())
-
-
-def soft_log_density(discrepancy: Variable, confidence: float) -> Variable:
-    """Return the log probability that an expert with this confidence makes the statement."""
-    return pt.switch(discrepancy <= 0, np.log(confidence), np.log1p(-confidence))
+    return node.op.make_node(density, statement, value, *bounds.values(), *node.inputs[5:])
 
 
 def only_data_error(name: str) -> ValueError:
@@ -277,6 +276,26 @@ def _subject(statement: Variable, as_tested: Variable) -> list[Variable]:
     return [-Grader(signed=True)(as_tested), _bound(0.0, 0), _bound(None, np.inf)]
 
 
+def _in_order(setting: Any, dims: tuple[str, ...] | None) -> Any:
+    """Align an xarray setting with a statement's dims."""
+    if not isinstance(setting, xr.DataArray) or dims is None:
+        return setting
+    return setting.expand_dims([d for d in dims if d not in setting.dims]).transpose(*dims).values
+
+
+def _check_doubt(label: str, statement: Variable, confidence: np.ndarray, *blur: Variable) -> None:
+    for name, shape in [("confidence", confidence.shape), *(("tolerance", t.type.shape) for t in blur)]:
+        pairs = zip(shape[::-1], statement.type.shape[::-1], strict=False)
+        if len(shape) > statement.ndim or any(a not in (1, b) for a, b in pairs if a and b):
+            raise ValueError(
+                f"{label} has `{name}` of shape {shape} for a statement of shape "
+                f"{statement.type.shape}. Give one number, or one for each element."
+            )
+    for fixed in map(fixed_value, blur):
+        if fixed is not None and not (np.isfinite(fixed) & (fixed > 0)).all():
+            raise ValueError(f"{label}: `tolerance` must be positive, not {fixed}. Or leave it out.")
+
+
 def _check_dims(label: str, statement: Variable, dims: Collection[str], model: pm.Model) -> None:
     for dim in dims:
         if dim not in model.dim_lengths:
@@ -301,7 +320,7 @@ def _check_dims(label: str, statement: Variable, dims: Collection[str], model: p
 def check_constraints(model: pm.Model, chosen: dict[str, Apply]) -> None:
     """Repeat the checks that `pm.set_data`, `pm.do` or `pm.observe` may have outdated."""
     for name, node in chosen.items():
-        _, statement, _, lower, upper = node.inputs
+        _, statement, _, lower, upper = node.inputs[:5]
         check_fixed_parts(f"Constraint '{name}'", statement, lower, upper)
         sources = set(ancestors([statement], blockers=model.basic_RVs))
         varies = any(v.owner and is_random(v.owner) for v in sources - set(model.observed_RVs))

@@ -17,8 +17,8 @@ from pymc_nonempirical.model.program import Program
 from pymc_nonempirical.native.abi import OUT_OF_RANGE
 from pymc_nonempirical.smc.particles import particle_type
 
-# Rough microseconds of an evaluation: for the call, for each parameter and for each datum.
-CALL_COST, PARAMETER_COST, DATUM_COST = 0.3, 0.03, 0.003
+# Rough microseconds of an evaluation: for the call, for each parameter, gap and datum.
+CALL_COST, PARAMETER_COST, GAP_COST, DATUM_COST = 0.3, 0.03, 0.01, 0.003
 
 
 class Evaluator:
@@ -47,6 +47,7 @@ class Evaluator:
             posterior.log_prior,
             list(posterior.discrepancies.values()),
             posterior.log_likelihood,
+            posterior.gaps,
             prior_alone=any(map(is_discrete, graphs.inputs)),
             cheap_first=in_tiers and not posterior.has_likelihood,
         )
@@ -54,10 +55,11 @@ class Evaluator:
         self.density = Program(posterior.parts, graphs.data, gates, carried, variables)
         self.gradient: Program | None = None
         self.dimension = sum(int(np.prod(part.type.shape)) for part in posterior.parts)
-        #: The type of what `gradient` writes, and of a particle that carries nothing.
-        self.returns = particle_type(self.dimension, len(posterior.discrepancies), 0)
+        #: The type of what `gradient` writes, and of a particle with no gaps that carries nothing.
+        self.returns = particle_type(self.dimension, len(posterior.discrepancies), 0, 0)
         self.is_noisy = any(map(is_noisy, posterior.results))
         self.cost = CALL_COST + PARAMETER_COST * self.dimension + total_cost(posterior.results)
+        self.cost += GAP_COST * len(posterior.branches.owners)
         self.cost += DATUM_COST * sum(np.size(value) for value in self.density.data)
 
     def __getstate__(self) -> dict:

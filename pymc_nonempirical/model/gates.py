@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -18,11 +19,14 @@ def plan_gates(
     log_prior: Variable,
     discrepancies: Sequence[Variable],
     log_likelihood: Variable,
+    gaps: Sequence[tuple[int, Variable]],
     *,
     prior_alone: bool,
     cheap_first: bool,
 ) -> tuple[list[Gate], list[int]]:
-    """Plan a program that writes log prior, log likelihood and discrepancies, in that layout.
+    """Plan a program that writes log prior, log likelihood, discrepancies and gaps, in that order.
+
+    Each vector of gaps is computed with the discrepancy of its index, or for -1 with the likelihood.
 
     Its limits are a floor for the log prior, then the thresholds. With ``prior_alone``, nothing
     else is computed before the prior has passed. With ``cheap_first``, expensive constraints
@@ -43,9 +47,12 @@ def plan_gates(
         if costs[cheapest]:
             costs = {k: total_cost([discrepancies[k]], known) for k in waiting}
 
+    ends = np.cumsum([DISCREPANCIES + len(discrepancies), *(gap.type.shape[0] for _, gap in gaps)])
+    placed = list(zip(ends.tolist(), gaps, strict=False))
+    gaps_of = lambda owners: {start: gap for start, (owner, gap) in placed if owner in owners}
     gates = []
     for index, tier in enumerate(tiers):
-        results = {DISCREPANCIES + k: discrepancies[k] for k in tier}
+        results = {DISCREPANCIES + k: discrepancies[k] for k in tier} | gaps_of(tier)
         exits, excuses = [], []
         if index == 0:
             results[LOG_PRIOR] = log_prior
@@ -59,6 +66,6 @@ def plan_gates(
             exits.append((beyond, CONSTRAINT_REJECTED))
         gates.append(Gate(results, exits, excuses))
     ranks = {k: rank for rank, tier in enumerate(filter(None, tiers)) for k in tier}
-    return [*gates, Gate({LOG_LIKELIHOOD: log_likelihood})], [
+    return [*gates, Gate({LOG_LIKELIHOOD: log_likelihood} | gaps_of([-1]))], [
         cheap_first * ranks[k] for k in sorted(ranks)
     ]

@@ -42,7 +42,7 @@ class Labels:
             dims | idata_kwargs.get("dims", {}),
             find_observations(model),
             find_constants(model),
-            {name: list(map(fixed_value, node.inputs[3:])) for name, node in chosen.items()},
+            {name: list(map(fixed_value, node.inputs[3:5])) for name, node in chosen.items()},
             part_digests(model, chosen, likelihood),
         )
 

@@ -6,6 +6,7 @@ Rewrites remove them, so that other samplers see an ordinary Potential.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.mode import optdb
 from pytensor.compile.sharedvalue import SharedVariable
@@ -47,11 +48,11 @@ class PassThrough(Op):
 class Marker(PassThrough):
     """Keeps the live graph of a constraint, through every copy of its model.
 
-    The inputs are: log density, statement, value, lower bound, upper bound.
+    The inputs are: log density, statement, value, lower bound, upper bound, and any tolerance.
     """
 
     def __init__(
-        self, dims: tuple[str, ...] | None, confidence: float, moves: MoveFactory | None
+        self, dims: tuple[str, ...] | None, confidence: np.ndarray, moves: MoveFactory | None
     ) -> None:
         self.dims, self.confidence, self.moves = dims, confidence, moves
 

@@ -1,10 +1,11 @@
 """Looking at a model's programs before a run, at the same few draws from its prior every time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.tensor.basic import infer_static_shape
 
 from pymc_nonempirical.model.graphs import Densities
 from pymc_nonempirical.model.prior import Prior
@@ -46,14 +47,30 @@ def try_out(program: Program, prior: Prior, width: int) -> np.ndarray:
     return ungated(program, prior, width, prior.first_draws(MANY if program.is_native else FEW))
 
 
-def typical_sizes(graphs: Densities, prior: Prior, grades: list[Variable]) -> Iterator[np.ndarray]:
-    """Yield the median of each grade over the prior draws that violate it."""
-    program = Program(list(graphs.inputs.values()), graphs.data, [], grades)
-    layout = lay_out(dict.fromkeys(range(len(grades)), "float64"), shapes_of(program, prior))
-    rows = try_out(program, prior, width_of(layout))
-    for value in layout.values():
-        gaps = np.ma.masked_less(np.ma.masked_invalid(value.read(rows)), NO_GAP)
-        yield np.ma.filled(np.ma.median(gaps, axis=0), 1.0)
+class Pilot(NamedTuple):
+    """Looks at graphs of the position under the prior."""
+
+    graphs: Densities
+    prior: Prior
+
+    def shapes(self, values: list[Variable]) -> list[tuple[int, ...]]:
+        """Return the shapes of some values, without simulating if PyTensor can infer them."""
+        inferred = [infer_static_shape(tuple(value.shape))[1] for value in values]
+        is_known = not any(None in shape for shape in inferred)
+        return inferred if is_known else shapes_of(self._program(values), self.prior)
+
+    def typical_sizes(self, grades: list[Variable]) -> Iterator[np.ndarray]:
+        """Yield the median of each grade over the prior draws that violate it."""
+        program = self._program(grades)
+        shapes = shapes_of(program, self.prior)
+        layout = lay_out(dict.fromkeys(range(len(grades)), "float64"), shapes)
+        rows = try_out(program, self.prior, width_of(layout))
+        for value in layout.values():
+            gaps = np.ma.masked_less(np.ma.masked_invalid(value.read(rows)), NO_GAP)
+            yield np.ma.filled(np.ma.median(gaps, axis=0), 1.0)
+
+    def _program(self, outputs: list[Variable]) -> Program:
+        return Program(list(self.graphs.inputs.values()), self.graphs.data, [], outputs)
 
 
 def _noting(prior: Prior, position: np.ndarray, function: Callable, *arguments: Any) -> Any:

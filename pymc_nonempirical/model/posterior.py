@@ -1,17 +1,38 @@
 """The one assembly of a model's density: prior, likelihood and constraints, as graphs."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
+from scipy.special import logit
 
-from pymc_nonempirical.model.constraint import fixed_value, soft_log_density
-from pymc_nonempirical.model.failure import nan_where
+from pymc_nonempirical.model.choices import choices_in, sides_of
+from pymc_nonempirical.model.constraint import fixed_value
+from pymc_nonempirical.model.doubt import MOST_CONFIDENCE, log_probability
 from pymc_nonempirical.model.graphs import Densities, total
 from pymc_nonempirical.model.statement import Grader, at_least_tiny
+from pymc_nonempirical.smc.target import Branches
 
-#: Returns the typical size of each of some grades under the prior.
-Measure = Callable[[list[Variable]], Iterator[np.ndarray]]
+# Each branch takes particles and time. Past this many, a statement's branches share one gap.
+MOST_BRANCHES = 256
+
+
+class Pilot(Protocol):
+    """Looks at graphs of the position under the prior."""
+
+    def shapes(self, values: list[Variable]) -> list[tuple[int, ...]]: ...
+
+    def typical_sizes(self, grades: list[Variable]) -> Iterator[np.ndarray]: ...
+
+
+class Choices(NamedTuple):
+    """The gaps (choice, branch) of a statement, and for a doubted one its confidence."""
+
+    name: str
+    gaps: Variable
+    confidence: np.ndarray | None = None
 
 
 class Posterior:
@@ -21,17 +42,21 @@ class Posterior:
     ----------
     constraints : mapping
         The `Marker` nodes of the constraints to honour, by name.
-    measure : callable, optional
+    pilot : Pilot, optional
         Gives the units in which the alternatives of an "or" are compared.
+    branching : bool
+        Whether to give each branch of an "or", and each side of a doubt, a gap of its own.
     jacobian : bool
         Whether the prior is a density of the position, or else of the model's own variables.
 
     Attributes
     ----------
     log_prior, log_likelihood : scalar
-        Doubted statements count as likelihood.
+        Doubted and blurred statements count as likelihood.
     discrepancies : dict of scalars
         For each hard constraint, 0 where it holds and elsewhere how far it is from holding.
+    gaps : list of (int, vector)
+        The signed gaps of the branches, with the index of their hard constraint or else -1.
     """
 
     def __init__(
@@ -40,22 +65,34 @@ class Posterior:
         constraints: Mapping[str, Apply],
         *,
         likelihood: bool = True,
-        measure: Measure | None = None,
+        pilot: Pilot | None = None,
+        branching: bool = False,
         jacobian: bool = True,
     ) -> None:
         self.graphs = graphs
         self.statements = {name: graphs(node.inputs[1]) for name, node in constraints.items()}
         self.statements |= graphs.implied_statements()
-        grader = Grader(side=self._swappable, alternative=self._in_common_units(measure))
-        self.discrepancies = {name: grader.total(s) for name, s in self.statements.items()}
+        hard, self.doubted = dict(self.statements), {}
+        for name, node in constraints.items():
+            confidence, tolerance = node.op.confidence, next(map(graphs, node.inputs[5:]), None)
+            if tolerance is not None or (confidence < 1).any():
+                self.doubted[name] = confidence, tolerance
+                hard[name] |= pt.as_tensor(confidence < 1)
+                if tolerance is not None or (confidence < 1).all():
+                    del hard[name]
+
+        plain = Grader(side=self._swappable, failures=graphs.failures)
+        grader = Grader(False, plain.side, self._in_common_units(hard, pilot), plain.failures)
+        self.discrepancies = {name: grader.total(statement) for name, statement in hard.items()}
         terms = graphs.log_likelihood_terms() if likelihood else []
         self.uses_data = bool(terms)
-        for name, node in constraints.items():
-            if node.op.confidence < 1:
-                term = soft_log_density(self.discrepancies.pop(name), node.op.confidence)
-                terms.append(nan_where(graphs.failures.of(self.statements[name].all()).mask, term))
+        for name, (confidence, tolerance) in self.doubted.items():
+            term = log_probability(self.statements[name], confidence, tolerance, plain)
+            terms.append(pt.switch(confidence < 1, term, 0) if name in hard else term)
         self.has_likelihood = bool(terms)
         self.log_prior, self.log_likelihood = graphs.log_prior(jacobian), total(terms)
+        self.gaps: list[tuple[int, Variable]] = []
+        self.branches = self._branch(hard, plain, pilot) if pilot and branching else Branches()
 
     @property
     def parts(self) -> list[Variable]:
@@ -64,21 +101,52 @@ class Posterior:
 
     @property
     def results(self) -> list[Variable]:
-        """What an evaluation computes, in the order of a particle's fields."""
+        """The scalars that an evaluation computes, in the order of a particle's fields."""
         return [self.log_prior, self.log_likelihood, *self.discrepancies.values()]
 
     def margin(self, name: str) -> Variable:
         """Return the distance to a constraint's nearest limit, which is negative beyond it."""
         return -Grader(signed=True, side=self._swappable).total(self.statements[name])
 
+    def holds(self, name: str) -> Variable:
+        """Say whether a doubted statement holds; if its elements are doubted apart, each of them."""
+        statement = self.statements[name]
+        stated = statement if self.doubted[name][0].ndim else statement.all()
+        return Grader(side=self._swappable)(stated) <= 0
+
+    def _branch(self, hard: dict[str, Variable], grader: Grader, pilot: Pilot) -> Branches:
+        found = [[Choices(n, gaps) for gaps in choices_in(s, grader)] for n, s in hard.items()]
+        for name, (confidence, _) in self.doubted.items():
+            statement = self.statements[name]
+            whole = statement if confidence.ndim or not statement.ndim else statement.all()
+            found.append([Choices(name, sides_of(whole, grader), confidence)])
+        shapes = iter(pilot.shapes([each.gaps for parts in found for each in parts]))
+        starts, owners, log_odds = [], [], []
+        for parts in found:
+            sized = [(each, *next(shapes)) for each in parts]
+            if len(owners) + sum(rows * width for _, rows, width in sized) > MOST_BRANCHES:
+                continue
+            for (name, gaps, confidence), rows, width in sized:
+                owner = list(hard).index(name) if confidence is None else -1
+                self.gaps.append((owner, pt.specify_shape(gaps.ravel(), rows * width)))
+                starts += range(len(owners), len(owners) + rows * width, max(width, 1))
+                owners += [owner] * (rows * width)
+                odds = np.zeros((rows, width))
+                if confidence is not None:
+                    odds[:, :-1] = logit(min(confidence.max(), MOST_CONFIDENCE))
+                log_odds += odds.ravel().tolist()
+        return Branches(np.array(starts, np.int64), np.array(owners, np.int64), np.array(log_odds))
+
     def _swappable(self, side: Variable) -> Variable:
         """Pass a bound at run time, so that moving it needs no compilation."""
         fixed = fixed_value(side)
         return side if fixed is None else self.graphs.runtime(fixed)
 
-    def _in_common_units(self, measure: Measure | None) -> Callable[[Variable], Variable]:
+    def _in_common_units(
+        self, statements: dict[str, Variable], pilot: Pilot | None
+    ) -> Callable[[Variable], Variable]:
         """Return a function that rescales each alternative, in the order of a grader's visits."""
-        if measure is None:
+        if pilot is None:
             return lambda grade: grade
         alternatives: list[Variable] = []
 
@@ -86,7 +154,7 @@ class Posterior:
             alternatives.append(grade)
             return grade
 
-        for statement in self.statements.values():
+        for statement in statements.values():
             Grader(alternative=collect)(statement)
-        units = measure(alternatives)
+        units = pilot.typical_sizes(alternatives)
         return lambda grade: at_least_tiny(grade <= 0, grade / self.graphs.runtime(next(units)))

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import batched
+from math import prod
 from typing import Any
 
 import numba
@@ -49,7 +50,7 @@ NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
 
 @dataclass(frozen=True)
 class Gate:
-    """Scalars to write into ``out``, by index, and the checks that may then end the evaluation."""
+    """Scalars and vectors to write into ``out``, by index, and the checks that may then end the evaluation."""
 
     results: Mapping[int, Variable]
     #: Pairs of a condition, as source, and the status to return if it is true.
@@ -105,7 +106,7 @@ class Program:
     ) -> None:
         self.steps: list[Segment | PythonStep] = []
         self.data: list[Any] = []
-        self.offset = sum(len(gate.results) for gate in gates)
+        self.offset = sum(prod(v.type.shape) for gate in gates for v in gate.results.values())
         self.static_shapes = [output.type.shape for output in outputs]
         self._lines: list[str] = []
         names: dict[Variable, str] = {} if controls is None else {controls: "limits"}
@@ -146,10 +147,17 @@ class Program:
                     f"{', '.join(returned)}, = step{len(self.steps)}({_listed(arguments)})"
                 )
                 self.steps.append(step)
-            self._lines += [f"out[{i}] = {name(v)}.item()" for i, v in gate.results.items()]
+            self._lines += [
+                f"put(out, {i}, {name(v)}, False)" if v.ndim else f"out[{i}] = {name(v)}.item()"
+                for i, v in gate.results.items()
+            ]
             self._lines += ["fault = take_fault()"] * bool(self.labels)
             self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.excuses]
-            spoilt = [f"out[{i}] = np.nan; " for i in gate.results if i != LOG_PRIOR]
+            spoilt = [
+                f"out[{i}:{i + prod(v.type.shape)}] = np.nan; "
+                for i, v in gate.results.items()
+                if i != LOG_PRIOR
+            ]
             self._lines += [f"if fault: {''.join(spoilt)}return fault"] * bool(self.labels)
             self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.exits]
         self._lines.append(f"at = {self.offset}")

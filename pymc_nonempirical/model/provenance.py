@@ -44,7 +44,7 @@ def _other_bounds(idata: xr.DataTree, model: pm.Model) -> list[str]:
     stored = idata["constraint_bounds"].data_vars if "constraint_bounds" in idata.children else {}
     markers, differing = constraints_of(model), []
     for name, sides in stored.items():
-        bounds = map(fixed_value, markers[name].inputs[3:]) if name in markers else None
+        bounds = map(fixed_value, markers[name].inputs[3:5]) if name in markers else None
         pairs = zip(sides.values, bounds or (), strict=False)
         if not bounds or any(now is not None and not _agree(then, now) for then, now in pairs):
             differing.append(str(name))

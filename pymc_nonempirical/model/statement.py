@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 import pytensor.scalar as ps
@@ -97,7 +98,7 @@ class Grader:
             is_part = lambda i, part: i in graded and part.dtype == "bool"
             parts = (self(x, negated) if is_part(i, x) else x for i, x in enumerate(node.inputs))
             return self._unless_lost(statement, op(*parts))
-        return self._flat(~statement if negated else statement)
+        return self._opaque(~statement if negated else statement)
 
     def total(self, statement: Variable) -> Variable:
         """Grade "every element of a statement holds"."""
@@ -106,49 +107,62 @@ class Grader:
     def reduce(self, grade: Variable, every: bool, axis: tuple[int, ...] | None = None) -> Variable:
         """Grade "every element holds", or else "some element holds"."""
         if not every:
-            return self._option(grade).min(axis=axis)
+            return self.any_of(grade, axis)
         return grade.max(axis=axis) if self.signed else grade.sum(axis=axis)
+
+    def compare(self, small: Variable, large: Variable, strict: bool) -> Variable:
+        """Grade "one side is below the other"."""
+        gap = small.astype("float64") - large.astype("float64")
+        holds = small < large if strict else small <= large
+        return gap if self.signed else at_least_tiny(holds, gap)
+
+    def differ(self, left: Variable, right: Variable) -> Variable:
+        """Grade "two whole numbers are equal"."""
+        return abs(left.astype("float64") - right.astype("float64"))
+
+    def any_of(self, grade: Variable, axis: tuple[int, ...] | None) -> Variable:
+        """Grade "some element holds"."""
+        return self._option(grade).min(axis=axis)
+
+    def either(self, grades: list[Variable], exclusive: bool = False) -> Variable:
+        """Grade "one of these holds", where with ``exclusive`` no two can."""
+        return reduce(pt.minimum, map(self._option, grades))
+
+    def flat(self, holds: Variable) -> Variable:
+        """Grade a statement that has no slope."""
+        return pt.switch(holds, -1.0 if self.signed else 0.0, 1.0).astype("float64")
 
     def _elementwise(self, statement: Variable, negated: bool) -> Variable:
         op, inputs = statement.owner.op.scalar_op, statement.owner.inputs
         if type(op) in ORDERINGS:
             left_smaller, strict = (flag != negated for flag in ORDERINGS[type(op)])
             small, large = map(self.side, inputs if left_smaller else inputs[::-1])
-            gap = small.astype("float64") - large.astype("float64")
-            holds = small < large if strict else small <= large
-            return self._unless_failed(inputs, gap if self.signed else at_least_tiny(holds, gap))
+            return self._unless_failed(inputs, self.compare(small, large, strict))
         if isinstance(op, ps.EQ | ps.NEQ):
             left, right = map(self.side, inputs)
-            gap = abs(left.astype("float64") - right.astype("float64"))
-            whole = all(np.dtype(side.dtype).kind in "iub" for side in inputs)
             if isinstance(op, ps.NEQ) != negated:
-                gap = self._flat(gap > 0)
-            elif not whole:
-                gap = self._flat(pt.eq(left, right))
-            return self._unless_failed(inputs, gap)
+                return self._opaque(abs(left.astype("float64") - right.astype("float64")) > 0)
+            if all(np.dtype(side.dtype).kind in "iub" for side in inputs):
+                return self._unless_failed(inputs, self.differ(left, right))
+            return self._opaque(pt.eq(left, right))
 
         if any(operand.dtype != "bool" for operand in inputs):
-            return self._flat(~statement if negated else statement)
+            return self._opaque(~statement if negated else statement)
         if isinstance(op, ps.Invert | ps.Identity):
             return self(inputs[0], negated != isinstance(op, ps.Invert))
         if isinstance(op, ps.XOR):
-            first, second = inputs
-            return self((first & ~second) | (~first & second), negated)
+            return self(pt.switch(inputs[0], ~inputs[1], inputs[1]), negated)
         if isinstance(op, ps.Switch):
             condition, *branches = inputs
             then, otherwise = (~branch if negated else branch for branch in branches)
-            return self((condition & then) | (~condition & otherwise))
+            return self.either([self(condition & then), self(~condition & otherwise)], True)
         if not isinstance(op, CONJUNCTIONS + DISJUNCTIONS):
-            return self._flat(~statement if negated else statement)
+            return self._opaque(~statement if negated else statement)
 
         grades = [self(operand, negated) for operand in inputs]
-        join = pt.maximum if self.signed else pt.add
         if isinstance(op, CONJUNCTIONS) == negated:
-            grades, join = [self._option(grade) for grade in grades], pt.minimum
-        result = grades[0]
-        for grade in grades[1:]:
-            result = join(result, grade)
-        return result
+            return self.either(grades)
+        return reduce(pt.maximum if self.signed else pt.add, grades)
 
     def _unless_lost(self, statement: Variable, grade: Variable) -> Variable:
         """Fail where a NaN has chosen the elements to grade, as in ``y[y > 0] < 1``."""
@@ -157,9 +171,8 @@ class Grader:
     def _option(self, grade: Variable) -> Variable:
         return self.alternative(pt.switch(pt.isnan(grade), np.inf, grade))
 
-    def _flat(self, holds: Variable) -> Variable:
-        grade = pt.switch(holds, -1.0 if self.signed else 0.0, 1.0).astype("float64")
-        return self._unless_failed([holds], grade)
+    def _opaque(self, holds: Variable) -> Variable:
+        return self._unless_failed([holds], self.flat(holds))
 
     def _unless_failed(self, operands: list[Variable], grade: Variable) -> Variable:
         for operand in operands:

@@ -66,6 +66,8 @@ def named_values(
     for name, node in constraints.items():
         named["constraints", name] = pt.second(posterior.statements[name], graphs(node.inputs[2]))
         named["constraint_margins", name] = posterior.margin(name)
+        if name in posterior.doubted:
+            named["statements_hold", name] = posterior.holds(name)
     return named
 
 

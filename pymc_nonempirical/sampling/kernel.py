@@ -137,7 +137,7 @@ def _save_sample_stats(settings: list[dict], stats: Any, count: int, trace: Any,
 
 
 def _add_groups(idata: xr.DataTree, ours: xr.DataTree) -> None:
-    for name in ("constraints", "constraint_margins", "constraint_bounds", "smc"):
+    for name in ours.children.keys() - idata.children.keys() - {"observed_data", "constant_data"}:
         idata[name] = ours[name].to_dataset()
     extra = ours["sample_stats"].to_dataset().drop_vars(CHAIN_STATISTICS)
     idata["sample_stats"] = idata["sample_stats"].to_dataset().merge(extra)

@@ -72,7 +72,7 @@ class Reading:
         layout, labels = self.compiled.try_recording(), self.labels
         for group, name in self.compiled.keys:
             taken = ["chain", "draw", *["bound"] * (group == "constraints")]
-            dims = labels.dims.get(name, []) if group != "constraint_margins" else []
+            dims = labels.dims.get(name, []) if group in ("posterior", "constraints") else []
             label = f"{'Constraint' if group != 'posterior' else 'Variable'} '{name}'"
             if clash := next((word for word in [name, *dims] if word in taken), None):
                 raise ValueError(

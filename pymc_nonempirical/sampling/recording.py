@@ -62,6 +62,8 @@ def _check_margins(
 ) -> None:
     """Refuse draws that break a constraint. A margin just below 0 may be rounding, so ask again."""
     for k, name in enumerate(model.target.constraints):
+        if ("statements_hold", name) in values:
+            continue
         suspects = positions[values.get(("constraint_margins", name), np.zeros(len(positions))) < 0]
         if len(suspects) and model.evaluate(suspects, rng)["discrepancies"][:, k].any():
             raise CalibrationError(

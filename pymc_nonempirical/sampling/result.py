@@ -65,6 +65,10 @@ def value_groups(labels: Labels, arrays: dict[Key, np.ndarray]) -> dict[str, xr.
     for group in ("posterior", "constraints", "constraint_margins"):
         values = {name: array for (owner, name), array in arrays.items() if owner == group}
         groups[group] = dataset(values, ["chain", "draw"], group != "constraint_margins")
+    if hold := {name: a for (owner, name), a in arrays.items() if owner == "statements_hold"}:
+        by_rank = [{n: a for n, a in hold.items() if (a.ndim > 2) == has} for has in (False, True)]
+        parts = [dataset(each, ["chain", "draw"], bool(i)) for i, each in enumerate(by_rank)]
+        groups["statements_hold"] = parts[1].assign(parts[0].data_vars)
     return groups | {
         "constraint_bounds": _bounds(groups["constraints"], labels),
         "observed_data": dataset(labels.observed, [], True),

@@ -11,7 +11,7 @@ from math import ceil
 
 import numpy as np
 
-from pymc_nonempirical.smc import schedule
+from pymc_nonempirical.smc import branches, schedule
 from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
 from pymc_nonempirical.smc.history import Mixing
@@ -122,6 +122,8 @@ def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
         return level._replace(
             temperature=schedule.raise_temperature(fit, level.temperature, wanted)
         )
+    if level.branching:
+        return branches.next_level(context.target, particles, level, keep)
     return schedule.next_level(particles, level, keep)
 
 

@@ -19,6 +19,7 @@ PROPOSED, EVALUATED, FAILED, ACCEPTED, REFRESHED, VIOLATED = range(6)
 def evaluate(
     density: np.ndarray,
     dimension: int,
+    branches: int,
     limits: np.ndarray,
     row: np.ndarray,
     counts: np.ndarray,
@@ -31,7 +32,7 @@ def evaluate(
     """
     results, constraints = row[dimension:], len(limits) - 1
     results[LOG_PRIOR] = results[LOG_LIKELIHOOD] = -np.inf
-    results[DISCREPANCIES : DISCREPANCIES + constraints] = np.inf
+    results[DISCREPANCIES : DISCREPANCIES + constraints + branches] = np.inf
     for j in range(dimension):
         if not np.isfinite(row[j]):
             return abi.PRIOR_REJECTED
@@ -50,6 +51,9 @@ def evaluate(
         if np.isnan(results[DISCREPANCIES + k]):
             results[DISCREPANCIES + k], failed = np.inf, True
         counts[VIOLATED + k] += 0 < results[DISCREPANCIES + k] < np.inf
+    for column in range(DISCREPANCIES + constraints, DISCREPANCIES + constraints + branches):
+        if np.isnan(results[column]):
+            results[column] = np.inf
     counts[EVALUATED] += 1
     counts[FAILED] += failed
     return status
@@ -67,27 +71,41 @@ def admits(results: np.ndarray, limits: np.ndarray, pooled: bool) -> bool:
     return True
 
 
+@subroutine
+def log_boost(results: np.ndarray, limits: np.ndarray, branching: np.ndarray) -> float:
+    """Return the log of a `Branching`'s factor, from rows (threshold, log boost, starts a choice)."""
+    first, total, best = DISCREPANCIES + len(limits) - 1, 0.0, 0.0
+    for b in range(len(branching) // 3):
+        if branching[3 * b + 2]:
+            total, best = total + best, -np.inf
+        if results[first + b] <= branching[3 * b]:
+            best = max(best, branching[3 * b + 1])
+    return total + best
+
+
 class Evaluator(NamedTuple):
     """What a move needs in order to call `log_density`."""
 
     density: np.ndarray
     limits: np.ndarray
     temperature: float
+    branching: np.ndarray
     row: np.ndarray
     counts: np.ndarray
 
 
-EVALUATOR = numba.types.NamedTuple([INTEGERS, VECTOR, numba.float64, VECTOR, INTEGERS], Evaluator)
+EVALUATOR = numba.types.NamedTuple([INTEGERS, VECTOR, numba.float64, VECTOR, VECTOR, INTEGERS], Evaluator)
 
 
 @subroutine
 def log_density(evaluator: Evaluator, position: np.ndarray, rng: np.random.Generator) -> float:
     """Return the log density of the current level at a position. The move is charged for it."""
-    density, limits, temperature, row, counts = evaluator
+    density, limits, temperature, branching, row, counts = evaluator
     for j in range(len(position)):
         row[j] = position[j]
     limits[0], results = -np.inf, row[len(position) :]
-    status = evaluate(density, len(position), limits, row, counts, rng)
+    status = evaluate(density, len(position), len(branching) // 3, limits, row, counts, rng)
     if status in (abi.PRIOR_REJECTED, abi.ABORTED) or not admits(results, limits, False):
         return -np.inf
-    return results[LOG_PRIOR] + (temperature * results[LOG_LIKELIHOOD] if temperature else 0.0)
+    tempered = temperature * results[LOG_LIKELIHOOD] if temperature else 0.0
+    return results[LOG_PRIOR] + tempered + log_boost(results, limits, branching)

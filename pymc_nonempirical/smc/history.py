@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.smc.branches import effective_thresholds
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED, FAILED, PROPOSED, VIOLATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
 from pymc_nonempirical.smc.jobs import Outcome
@@ -94,6 +95,7 @@ def record_stage(
     count = lambda column: sum(outcome.count(column) for outcome in outcomes)
     thinned = particles[:: 1 + len(particles) // MOST_SUMMARISED]
     met, fit = meet_constraints(thinned), np.maximum(thinned["log_likelihood"], -1e300)
+    boost = level.log_boost(thinned)
     record = StageRecord(
         level.temperature,
         float(met.mean()),
@@ -104,12 +106,12 @@ def record_stage(
         failures=count(FAILED),
         ancestors=ancestors,
         log_z=log_z,
-        log_z_data=log_z + log_mean_exp((1 - level.temperature) * fit),
-        log_z_constraints=log_z + log_mean_exp(np.where(met, -level.temperature * fit, -np.inf)),
+        log_z_data=log_z + log_mean_exp((1 - level.temperature) * fit - boost),
+        log_z_constraints=log_z + log_mean_exp(np.where(met, -level.temperature * fit - boost, -np.inf)),
     )
     return History(
         np.vstack([history.records, record]),
-        np.vstack([history.thresholds, level.thresholds]),
+        np.vstack([history.thresholds, effective_thresholds(target, level)]),
         _prior_shares(history.prior_shares, target, thinned, level),
         history.violations + sum(outcome.counts[:, VIOLATED:].sum(axis=0) for outcome in outcomes),
     )
@@ -120,9 +122,10 @@ def _prior_shares(
 ) -> np.ndarray:
     """Update the share of each constraint whose tier has not yet begun to be annealed."""
     shares, tiers = known.copy(), np.array(target.tiers)
+    thresholds = effective_thresholds(target, level)
     holds = possible(particles)["discrepancies"] == 0
     for tier in set(target.tiers) if level.temperature == target.prior_level().temperature else ():
         eligible = holds[holds[:, tiers < tier].all(axis=1)]
-        if len(eligible) and np.isinf(level.thresholds[tiers >= tier]).all():
+        if len(eligible) and np.isinf(thresholds[tiers >= tier]).all():
             shares[tiers == tier] = eligible[:, tiers == tier].mean(axis=0)
     return shares

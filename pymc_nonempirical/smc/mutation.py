@@ -88,7 +88,7 @@ def training_sets(
     """Return a set for each island, made from the other, to fit proposals for this many moves."""
     target = context.target
     budget = moves * (target.cost + 1) / FITTING_THRIFT
-    extra = POINTS_PER_DIMENSION * target.dimension
+    extra = POINTS_PER_DIMENSION * max(target.dimension, len(target.branches.owners))
     most = int(np.clip(budget / 2, FEWEST_POINTS + extra, MOST_POINTS + extra))
     sets = []
     for island, weight in zip(np.split(particles, 2)[::-1], weights[::-1], strict=True):
@@ -96,6 +96,6 @@ def training_sets(
         if len(picked) > most or np.ptp(weight[picked]) > 0:
             picked = resample(weight, min(len(picked), most), context.rng)
         effective = max(min(efficiency * effective_size(weight), MOST_EFFICIENCY * len(picked)), 2)
-        points = island["position"][picked]
-        sets.append(TrainingSet(points, effective, level, budget, target.bounded))
+        points, gaps = island["position"][picked], island["gaps"][picked]
+        sets.append(TrainingSet(points, effective, level, budget, target.bounded, gaps))
     return sets

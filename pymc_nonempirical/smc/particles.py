@@ -6,10 +6,11 @@ import numpy as np
 LOG_PRIOR, LOG_LIKELIHOOD, DISCREPANCIES = range(3)
 
 
-def particle_type(dimension: int, discrepancies: int, carried: int) -> np.dtype:
+def particle_type(dimension: int, discrepancies: int, branches: int, carried: int) -> np.dtype:
     """Return the structured type of a particle.
 
-    ``carried`` holds simulated values that must travel with it, as a second run might differ. A
+    ``gaps`` holds the signed distance to each branch of an "or" or a doubt, which is 0 or less
+    inside it. ``carried`` holds simulated values that must travel with it, as a second run might differ. A
     failed or skipped test leaves a discrepancy of infinity or a log density of minus infinity.
     """
     return np.dtype(
@@ -18,6 +19,7 @@ def particle_type(dimension: int, discrepancies: int, carried: int) -> np.dtype:
             ("log_prior", float),
             ("log_likelihood", float),
             ("discrepancies", float, (discrepancies,)),
+            ("gaps", float, (branches,)),
             ("carried", float, (carried,)),
         ]
     )

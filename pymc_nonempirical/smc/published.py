@@ -87,7 +87,7 @@ def published_stage(context: Context, state: State) -> State:
 
 
 def _next_level(state: State, keep: float) -> Level:
-    particles, (temperature, thresholds, _) = possible(state.particles), state.level
+    particles, (temperature, thresholds) = possible(state.particles), state.level[:2]
     total = particles["discrepancies"].sum(axis=1, keepdims=True)
     threshold = schedule.lower_thresholds(total, thresholds[:1], keep)
     level = Level(temperature, np.repeat(threshold, len(thresholds)), pooled=True)

@@ -42,12 +42,16 @@ def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
         return cut(keep)
     lowered = cut(np.sqrt(keep))
     fit = particles["log_likelihood"][lowered.admits(discrepancies)]
-    unmet = lowered.thresholds > 0
-    slow = (lowered.thresholds > (1 - BRISK) * level.thresholds)[unmet].any()
-    if unmet.any() and (slow or np.isfinite(fit).sum() <= FEW_FINITE * len(fit)):
+    is_dark = lowered.thresholds.any() and np.isfinite(fit).sum() <= FEW_FINITE * len(fit)
+    if is_dark or is_slow(level.thresholds, lowered.thresholds):
         return cut(keep)
     wanted = keep * len(particles)
     return lowered._replace(temperature=raise_temperature(fit, level.temperature, wanted))
+
+
+def is_slow(before: np.ndarray, after: np.ndarray) -> bool:
+    """Say whether any threshold has fallen too little for the temperature to rise beside it."""
+    return bool((after > (1 - BRISK) * before)[after > 0].any())
 
 
 def lower_thresholds(discrepancies: np.ndarray, current: np.ndarray, keep: float) -> np.ndarray:
@@ -103,7 +107,10 @@ def log_weights(particles: np.ndarray, old: Level, new: Level) -> np.ndarray:
     """Return the log weights that take particles from one level to the next."""
     inside = new.admits(particles["discrepancies"]) & (particles["log_prior"] > -np.inf)
     step = new.temperature - old.temperature
-    return np.where(inside, step * particles["log_likelihood"] if step else 0.0, -np.inf)
+    log_weights = np.where(inside, step * particles["log_likelihood"] if step else 0.0, -np.inf)
+    if old.branching:
+        log_weights[inside] += (new.log_boost(particles) - old.log_boost(particles))[inside]
+    return log_weights
 
 
 def why_out_of_reach(path: np.ndarray, discrepancies: np.ndarray) -> str | None:

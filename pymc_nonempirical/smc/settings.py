@@ -17,6 +17,8 @@ FEWEST_PARTICLES = 64
 # The population that gives log Z to about 0.05 in four chains; half of it does for a model that
 # takes over 10 microseconds. Proposals need 20 particles for each parameter, up to 4,000.
 USUAL_POPULATION, CHEAP, PER_PARAMETER, MOST_FOR_FITTING = 2000, 10, 20, 4000
+# A rare branch keeps half of this many particles.
+PER_BRANCH = 40
 # For many draws, a larger population saves rounds of refitting.
 DRAWS_PER_PARTICLE, LARGEST_POPULATION = 16, 50_000
 # The default cap on the moves between kept particles: ample for a random walk on a Gaussian.
@@ -98,6 +100,7 @@ class Settings:
         return self.particles or max(
             USUAL_POPULATION // (1 if target.cost < CHEAP else 2),
             min(PER_PARAMETER * target.dimension, MOST_FOR_FITTING),
+            PER_BRANCH * len(target.branches.owners),
             min(self.draws // DRAWS_PER_PARTICLE, LARGEST_POPULATION),
         )
 

@@ -3,12 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.moves.interface import Move
 from pymc_nonempirical.smc.particles import particle_type
+
+
+class Branches(NamedTuple):
+    """The branches of a model's alternatives, and the sides of its doubts; see `Branching`."""
+
+    #: The first branch of each choice.
+    starts: np.ndarray = np.empty(0, np.int64)
+    #: The index of each branch's constraint, or -1 for a doubted statement.
+    owners: np.ndarray = np.empty(0, np.int64)
+    #: The most that the log likelihood gains when a particle enters each branch.
+    log_odds: np.ndarray = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -29,12 +41,13 @@ class Target:
     tiers: tuple[int, ...] = ()
     #: Which coordinates are the log odds of a bounded parameter.
     bounded: tuple[bool, ...] = ()
+    branches: Branches = Branches()
     #: Moves that the model brings.
     moves: Sequence[Move] = ()
 
     @cached_property
     def particle(self) -> np.dtype:
-        return particle_type(self.dimension, len(self.constraints), self.carried)
+        return particle_type(self.dimension, len(self.constraints), len(self.branches.owners), self.carried)
 
     @property
     def width(self) -> int:
@@ -43,7 +56,9 @@ class Target:
 
     def prior_level(self) -> Level:
         temperature = 0.0 if self.has_likelihood else 1.0
-        return Level(temperature, np.full(len(self.constraints), np.inf))
+        count = len(self.branches.owners)
+        branching = Branching(np.full(count, np.inf), np.zeros(count), self.branches.starts)
+        return Level(temperature, np.full(len(self.constraints), np.inf), branching=branching)
 
     def final_level(self) -> Level:
         return Level(1.0, np.zeros(len(self.constraints)))

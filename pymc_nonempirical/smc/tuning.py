@@ -80,4 +80,8 @@ class Tuning:
         reserved = LOCAL_SHARE * max(0, 1 - 2 * acceptance)
         effort = (1 - reserved) * merit / merit.sum() + reserved * merit * local / (merit @ local)
         probabilities = ((1 - EXPLORATION) * effort + EXPLORATION / len(costs)) / costs
+        probabilities /= probabilities.sum()
+        for move, end in zip(moves, np.cumsum([len(move.scales) for move in moves]), strict=True):
+            own = probabilities[end - len(move.scales) : end]
+            own *= max(1, move.share / own.sum())
         return probabilities / probabilities.sum()

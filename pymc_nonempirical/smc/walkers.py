@@ -16,6 +16,7 @@ from pymc_nonempirical.smc.evaluation import (
     Evaluator,
     admits,
     evaluate,
+    log_boost,
 )
 from pymc_nonempirical.smc.jobs import Job, Outcome
 from pymc_nonempirical.smc.particles import LOG_LIKELIHOOD, LOG_PRIOR, as_rows
@@ -35,6 +36,7 @@ class Machine(NamedTuple):
     has_likelihood: bool
     rng: np.random.Generator
     rng_state: np.ndarray
+    branches: int
     #: Setting this one element makes the task give up.
     stop: np.ndarray
     #: The task also gives up rather than evaluate the model more often than this.
@@ -49,7 +51,9 @@ def run_walkers(machine: Machine, job: Job) -> tuple[Outcome, float]:
     rows, limits = as_rows(outcome.results), np.append(-np.inf, level.thresholds)
     if job.kind == "walk":
         [mixture] = job.proposals
-        walk = (level.temperature, level.pooled, job.steps, np.empty((4, rows.shape[-1])))
+        thresholds, boosts, starts = level.branching
+        branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
+        walk = (level.temperature, level.pooled, branching.ravel(), job.steps, np.empty((4, rows.shape[-1])))
         proposals = mixture.for_kernels()
         status = _walk(
             machine, proposals, limits, walk, job.starts, job.seeds, rows, outcome.counts
@@ -82,7 +86,7 @@ def _fill(
     machine, limits, screen, rows, all_counts = borrowed(
         (machine, limits, screen, rows, all_counts)
     )
-    density, prior, dimension, _, rng, rng_state, stop, allowance, culprit = machine
+    density, prior, dimension, _, rng, rng_state, branches, stop, allowance, culprit = machine
     screened, guess, warp, weights, cutoff, floor = screen
     counts, chance = all_counts[0], 1.0
     for walker in range(len(seeds)):
@@ -105,7 +109,7 @@ def _fill(
                         continue
                 if screened:
                     row[-1] = chance
-                status = evaluate(density, dimension, limits, row, counts, rng)
+                status = evaluate(density, dimension, branches, limits, row, counts, rng)
                 # A given position may lie far outside the prior, where a bad index is no bug.
                 if status == ABORTED or (status == OUT_OF_RANGE and not len(starts)):
                     _copy(position, culprit)
@@ -120,7 +124,7 @@ def _record(
     machine: Machine, controls: np.ndarray, starts: np.ndarray, seeds: np.ndarray, rows: np.ndarray
 ) -> float:
     """Compute a program's outputs at each position; those that fail are NaN."""
-    program, _, _, _, rng, rng_state, stop, _, culprit = machine
+    program, _, _, _, rng, rng_state, _, stop, _, culprit = machine
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         row = rows[walker, 0]
@@ -145,10 +149,12 @@ def _walk(
 ) -> float:
     """Make Metropolis-Hastings moves, each by a proposal picked independently at random."""
     held = borrowed((machine, proposals, limits, walk, all_counts))
-    machine, proposals, limits, (temperature, pooled, steps, work), all_counts = held
-    density, prior, dimension, has_likelihood, rng, rng_state, stop, allowance, culprit = machine
+    machine, proposals, limits, (temperature, pooled, branching, steps, work), all_counts = held
+    density, prior, dimension, has_likelihood, rng, rng_state, branches = machine[:7]
+    stop, allowance, culprit = machine[7:]
     addresses, own_evaluations, scales, cumulative, bounds, tables, spread = proposals
     tempered = has_likelihood and temperature > 0
+    prior_decides = not tempered and not len(branching)
     current, candidate, born = work[0], work[1], work[2, :dimension]
     here, there = current[:dimension], candidate[:dimension]
     at_here, at_there = current[dimension:], candidate[dimension:]
@@ -157,6 +163,7 @@ def _walk(
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)
         born[:] = -steps
+        boost_here = log_boost(at_here, limits, branching)
         for record in range(rows.shape[1]):
             for step in range(record * steps, (record + 1) * steps):
                 if stop[0] or evaluations >= allowance:
@@ -173,7 +180,7 @@ def _walk(
                     table = tables[bounds[chosen, 0] : bounds[chosen, 1]]
                     if own_evaluations[chosen]:
                         evaluations -= counts[EVALUATED]
-                        evaluator = Evaluator(density, limits, temperature, work[3], counts)
+                        evaluator = Evaluator(density, limits, temperature, branching, work[3], counts)
                         arguments = (here, there, scales[chosen], table, rng, evaluator)
                         log_ratio = call(addresses[chosen], arguments)
                         evaluations += counts[EVALUATED]
@@ -186,9 +193,9 @@ def _walk(
                     needed += at_here[LOG_PRIOR] - log_ratio
                 elif _draw(prior, there, limits, rng) == ABORTED:
                     return ABORTED
-                limits[0] = needed if addresses[chosen] and not tempered else -np.inf
+                limits[0] = needed if addresses[chosen] and prior_decides else -np.inf
 
-                status = evaluate(density, dimension, limits, candidate, counts, rng)
+                status = evaluate(density, dimension, branches, limits, candidate, counts, rng)
                 if status == PRIOR_REJECTED:
                     continue
                 reached = at_there[LOG_PRIOR] if addresses[chosen] else 0.0
@@ -201,7 +208,9 @@ def _walk(
                     continue
                 if tempered:
                     reached += temperature * (at_there[LOG_LIKELIHOOD] - at_here[LOG_LIKELIHOOD])
-                if reached > needed:
+                boost_there = log_boost(at_there, limits, branching)
+                if reached + boost_there - boost_here > needed:
+                    boost_here = boost_there
                     counts[ACCEPTED] += 1
                     refreshed = _refresh(born, step, here, there, spread)
                     counts[REFRESHED] += int(refreshed / steps / REFRESHED_UNIT)

@@ -10,6 +10,7 @@ from pymc_nonempirical.smc.densities import (
     warp_point,
 )
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
+from pymc_nonempirical.smc.moves.switching import switching_move
 from pymc_nonempirical.smc.target import Target
 
 # The best step of a random walk on a Gaussian, times sqrt(dimension) (Gelman et al. 1996).
@@ -115,7 +116,7 @@ def spaces_for(target: Target) -> list[str]:
 
 def moves_for(target: Target) -> list[Move]:
     """Return the moves that serve any model, then the model's own."""
-    dimension = target.dimension
+    dimension, (starts, owners, _) = target.dimension, target.branches
 
     def fitted(space: str, mixture: bool) -> Move:
         cost = 0.1 + dimension * (0.02 + 0.02 * (space != "plain") + 0.03 * mixture)
@@ -133,4 +134,5 @@ def moves_for(target: Target) -> list[Move]:
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),
         Move("prior", None, lambda training: np.empty(0), cost=target.prior_cost),
         *target.moves,
+        *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
     ]

@@ -1,7 +1,7 @@
 """What a move is, and what it is fitted on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ class TrainingSet:
     #: Rough microseconds that one fit may take.
     budget: float = np.inf
     bounded: tuple[bool, ...] = ()
+    #: (point, branch): the signed gap to each branch of the model's alternatives and doubts.
+    gaps: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -73,6 +75,8 @@ class Move:
     evaluations : int
         The most calls of `log_density` in one proposal. If there are any, ``propose`` takes the
         evaluator as a sixth argument.
+    share : float
+        A share of the proposals that it keeps, however little it seems to achieve.
     """
 
     name: str
@@ -81,3 +85,4 @@ class Move:
     scales: tuple[float, ...] = (1.0,)
     cost: float = 0.1
     evaluations: int = 0
+    share: float = 0.0
