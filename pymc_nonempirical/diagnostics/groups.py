@@ -12,7 +12,14 @@ FROM_SAMPLE = "Run `pne.sample`, which records it."
 # What the groups of a run are called in a constrained prior.
 PRIOR_GROUPS = {"posterior": "prior"} | {
     name: f"{name}_prior"
-    for name in ("sample_stats", "constraints", "constraint_margins", "constraint_bounds", "statements_hold", "smc")
+    for name in (
+        "sample_stats",
+        "constraints",
+        "constraint_margins",
+        "constraint_bounds",
+        "statements_hold",
+        "smc",
+    )
 }
 
 

@@ -25,24 +25,22 @@ MOST_MULTIPLIED = 16
 
 
 def choices_in(statement: Variable, grader: Grader) -> list[Variable]:
-    """Return gaps (choice, branch) such that a statement holds if a branch of each choice does.
+    """Return gaps (..., branch) such that a statement holds if a branch of each choice does.
 
     Its parts that offer no choice make one more, of a single branch. The list is empty if none do.
     """
-    parts = [(part, negated, _branches(part, negated, grader)) for part, negated in _conjuncts(statement)]
-    choices = [_as_rows(gaps) for *_, gaps in parts if gaps.type.shape[-1] != 1]
+    parts = [
+        (part, negated, _branches(part, negated, grader)) for part, negated in _conjuncts(statement)
+    ]
+    choices = [gaps for *_, gaps in parts if gaps.type.shape[-1] != 1]
     plain = [grader(*part).sum() for *part, gaps in parts if gaps.type.shape[-1] == 1]
-    return choices + [sum(plain)[None, None]] * bool(plain) if choices and plain else choices
+    return choices + [sum(plain)[None]] * bool(plain) if choices and plain else choices
 
 
 def sides_of(statement: Variable, grader: Grader) -> Variable:
-    """Return gaps with a choice for each element: the branches in which it holds, or that it fails."""
+    """Return gaps with a choice for each element: its branches, and its negation."""
     sides = [_branches(statement, False, grader), _gap(statement, True, grader)]
-    return _as_rows(_side_by_side(sides))
-
-
-def _as_rows(gaps: Variable) -> Variable:
-    return gaps.reshape((-1, gaps.shape[-1]))
+    return _side_by_side(sides)
 
 
 def _parse(statement: Variable, negated: bool) -> tuple[str, list[Variable], Variable, bool]:
@@ -69,7 +67,9 @@ def _parse(statement: Variable, negated: bool) -> tuple[str, list[Variable], Var
 
 def _conjuncts(statement: Variable, negated: bool = False) -> Iterator[tuple[Variable, bool]]:
     word, operands, statement, negated = _parse(statement, negated)
-    if word in ("and", "all") or (operands and isinstance(statement.owner.op, DimShuffle | MakeVector)):
+    if word in ("and", "all") or (
+        operands and isinstance(statement.owner.op, DimShuffle | MakeVector)
+    ):
         for operand in operands:
             yield from _conjuncts(operand, negated)
     else:
@@ -87,7 +87,7 @@ def _branches(statement: Variable, negated: bool, grader: Grader) -> Variable:
         axes = range(gaps.ndim - 1) if op.axis is None else op.axis
         kept = [axis for axis in range(gaps.ndim - 1) if axis not in axes]
         gaps = gaps.transpose(*kept, *axes, gaps.ndim - 1)
-        return gaps.reshape((*tuple(gaps.shape)[: len(kept)], -1))
+        return pt.join_dims(gaps, len(kept))
     # An alternative that the data settle, like `t < 5`, is no choice for the parameters.
     if word == "or" and sum(not is_fixed(operand) for operand in operands) > 1:
         return _side_by_side([_branches(operand, negated, grader) for operand in operands])
@@ -107,11 +107,17 @@ def _gap(statement: Variable, negated: bool, grader: Grader) -> Variable:
 
 
 def _side_by_side(parts: list[Variable]) -> Variable:
+    if len({part.type.shape[:-1] for part in parts}) == 1 and None not in parts[0].type.shape[:-1]:
+        return pt.concatenate(parts, axis=-1)
     zeros = sum(pt.zeros_like(part[..., :1]) for part in parts)
     return pt.concatenate([part + zeros for part in parts], axis=-1)
 
 
 def _both(first: Variable, second: Variable) -> Variable:
-    pairs = [(first[..., i], second[..., j]) for i in range(first.type.shape[-1]) for j in range(second.type.shape[-1])]
+    pairs = [
+        (first[..., i], second[..., j])
+        for i in range(first.type.shape[-1])
+        for j in range(second.type.shape[-1])
+    ]
     joined = [pt.switch((a > 0) & (b > 0), a + b, pt.maximum(a, b)) for a, b in pairs]
     return pt.stack(joined, axis=-1)

@@ -68,7 +68,12 @@ class CompiledModel:
             )
         graphs = Densities(model, dict(zip(model.free_RVs, prior.shapes, strict=True)))
         posterior = Posterior(
-            graphs, chosen, likelihood=likelihood, pilot=pilot.Pilot(graphs, prior), branching=in_tiers, jacobian=jacobian
+            graphs,
+            chosen,
+            likelihood=likelihood,
+            pilot=pilot.Pilot(graphs, prior),
+            branching=in_tiers,
+            jacobian=jacobian,
         )
         self.uses_data, self.constraint_names = posterior.uses_data, list(chosen)
 

@@ -24,7 +24,6 @@ from pymc_nonempirical.model.solver_error import allow_for_solver_error
 from pymc_nonempirical.model.statement import ORDERINGS, Grader, aligned, as_tensor_statement
 
 
-
 class Constraint(Distribution):
     """A statement that every draw of the posterior must honour.
 
@@ -284,7 +283,10 @@ def _in_order(setting: Any, dims: tuple[str, ...] | None) -> Any:
 
 
 def _check_doubt(label: str, statement: Variable, confidence: np.ndarray, *blur: Variable) -> None:
-    for name, shape in [("confidence", confidence.shape), *(("tolerance", t.type.shape) for t in blur)]:
+    for name, shape in [
+        ("confidence", confidence.shape),
+        *(("tolerance", t.type.shape) for t in blur),
+    ]:
         pairs = zip(shape[::-1], statement.type.shape[::-1], strict=False)
         if len(shape) > statement.ndim or any(a not in (1, b) for a, b in pairs if a and b):
             raise ValueError(
@@ -293,7 +295,9 @@ def _check_doubt(label: str, statement: Variable, confidence: np.ndarray, *blur:
             )
     for fixed in map(fixed_value, blur):
         if fixed is not None and not (np.isfinite(fixed) & (fixed > 0)).all():
-            raise ValueError(f"{label}: `tolerance` must be positive, not {fixed}. Or leave it out.")
+            raise ValueError(
+                f"{label}: `tolerance` must be positive, not {fixed}. Or leave it out."
+            )
 
 
 def _check_dims(label: str, statement: Variable, dims: Collection[str], model: pm.Model) -> None:

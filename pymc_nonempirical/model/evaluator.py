@@ -49,7 +49,7 @@ class Evaluator:
             posterior.log_likelihood,
             posterior.gaps,
             prior_alone=any(map(is_discrete, graphs.inputs)),
-            cheap_first=in_tiers and not posterior.has_likelihood,
+            cheap_first=in_tiers and not posterior.has_likelihood and not posterior.gaps,
         )
         variables = list(map(graphs, graphs.inputs))
         self.density = Program(posterior.parts, graphs.data, gates, carried, variables)

@@ -26,7 +26,7 @@ def plan_gates(
 ) -> tuple[list[Gate], list[int]]:
     """Plan a program that writes log prior, log likelihood, discrepancies and gaps, in that order.
 
-    Each vector of gaps is computed with the discrepancy of its index, or for -1 with the likelihood.
+    Each vector of gaps comes with the discrepancy of its index, or for -1 with the likelihood.
 
     Its limits are a floor for the log prior, then the thresholds. With ``prior_alone``, nothing
     else is computed before the prior has passed. With ``cheap_first``, expensive constraints

@@ -50,7 +50,10 @@ def part_digests(model: pm.Model, constraints: Mapping[str, Apply], data: bool) 
     if data:
         parts |= {rv.name: (rv, model.rvs_to_values[rv]) for rv in model.observed_RVs}
         parts |= {term.name: (term, None) for term in model.potentials if term.name not in marked}
-    parts |= {name: (node.inputs[1], node.op.confidence, node.inputs[5:]) for name, node in constraints.items()}
+    parts |= {
+        name: (node.inputs[1], node.op.confidence, node.inputs[5:])
+        for name, node in constraints.items()
+    }
     return {name: digest(part)[:20] for name, part in parts.items()}
 
 

@@ -1,6 +1,8 @@
 """The one assembly of a model's density: prior, likelihood and constraints, as graphs."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
+from math import prod
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,7 +30,7 @@ class Pilot(Protocol):
 
 
 class Choices(NamedTuple):
-    """The gaps (choice, branch) of a statement, and for a doubted one its confidence."""
+    """The gaps (..., branch) of a statement, and for a doubted one its confidence."""
 
     name: str
     gaps: Variable
@@ -70,6 +72,7 @@ class Posterior:
         jacobian: bool = True,
     ) -> None:
         self.graphs = graphs
+        self._sides: dict[Variable, Variable] = {}
         self.statements = {name: graphs(node.inputs[1]) for name, node in constraints.items()}
         self.statements |= graphs.implied_statements()
         hard, self.doubted = dict(self.statements), {}
@@ -109,7 +112,7 @@ class Posterior:
         return -Grader(signed=True, side=self._swappable).total(self.statements[name])
 
     def holds(self, name: str) -> Variable:
-        """Say whether a doubted statement holds; if its elements are doubted apart, each of them."""
+        """Say whether a doubted statement holds; by element, if they are doubted apart."""
         statement = self.statements[name]
         stated = statement if self.doubted[name][0].ndim else statement.all()
         return Grader(side=self._swappable)(stated) <= 0
@@ -121,26 +124,33 @@ class Posterior:
             whole = statement if confidence.ndim or not statement.ndim else statement.all()
             found.append([Choices(name, sides_of(whole, grader), confidence)])
         shapes = iter(pilot.shapes([each.gaps for parts in found for each in parts]))
-        starts, owners, log_odds = [], [], []
+        starts: list[int] = []
+        owners: list[int] = []
+        vectors, log_odds = [], []
         for parts in found:
-            sized = [(each, *next(shapes)) for each in parts]
+            pairs = zip(parts, shapes, strict=False)
+            sized = [(each, prod(shape[:-1]), shape[-1]) for each, shape in pairs]
             if len(owners) + sum(rows * width for _, rows, width in sized) > MOST_BRANCHES:
                 continue
             for (name, gaps, confidence), rows, width in sized:
                 owner = list(hard).index(name) if confidence is None else -1
-                self.gaps.append((owner, pt.specify_shape(gaps.ravel(), rows * width)))
+                vectors.append((owner, pt.specify_shape(gaps.ravel(), rows * width)))
                 starts += range(len(owners), len(owners) + rows * width, max(width, 1))
                 owners += [owner] * (rows * width)
                 odds = np.zeros((rows, width))
                 if confidence is not None:
                     odds[:, :-1] = logit(min(confidence.max(), MOST_CONFIDENCE))
                 log_odds += odds.ravel().tolist()
+        for owner, run in groupby(vectors, lambda pair: pair[0]):
+            self.gaps.append((owner, pt.concatenate([vector for _, vector in run])))
         return Branches(np.array(starts, np.int64), np.array(owners, np.int64), np.array(log_odds))
 
     def _swappable(self, side: Variable) -> Variable:
         """Pass a bound at run time, so that moving it needs no compilation."""
-        fixed = fixed_value(side)
-        return side if fixed is None else self.graphs.runtime(fixed)
+        if side not in self._sides:
+            fixed = fixed_value(side)
+            self._sides[side] = side if fixed is None else self.graphs.runtime(fixed)
+        return self._sides[side]
 
     def _in_common_units(
         self, statements: dict[str, Variable], pilot: Pilot | None

@@ -50,7 +50,7 @@ NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
 
 @dataclass(frozen=True)
 class Gate:
-    """Scalars and vectors to write into ``out``, by index, and the checks that may then end the evaluation."""
+    """Values to write into ``out``, by index, and the checks that may then end the evaluation."""
 
     results: Mapping[int, Variable]
     #: Pairs of a condition, as source, and the status to return if it is true.

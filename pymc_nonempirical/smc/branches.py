@@ -31,12 +31,18 @@ HALVINGS = 7
 def next_level(target: Target, particles: np.ndarray, level: Level, keep: float) -> Level:
     """Take a step that keeps about ``keep`` of the sample, with every branch still in it."""
     step = _Step(target, possible(particles), level)
-    branching, wanted = level.branching, keep * len(step.particles)
-    is_cut, is_spent = step.branches_to_cut()
-    if level.temperature == 1 and not step.plain_thresholds.any() and not is_cut.any():
+    wanted = keep * len(step.particles)
+    is_open, matters = step.open_branches()
+    is_settled = level.temperature == 1 and step.meets_every_choice and not step.plain_thresholds.any()
+    is_cut = is_open & (matters | (not is_settled))
+    is_spent = ~step.inside.any(axis=0) | (is_settled & ~matters)
+    if is_settled and not is_cut.any():
         return step.release(wanted)
 
-    is_ready = level.temperature < 1 and (np.minimum.reduceat(branching.thresholds, branching.starts) == 0).all()
+    # A sharp likelihood would pin the particles outside a choice that none of them meets yet. And
+    # it leaps where a doubted statement comes true, which particles on their way there cannot see.
+    awaits_a_doubt = (is_open & matters & (target.branches.log_odds > 0)).any()
+    is_ready = level.temperature < 1 and step.meets_every_choice and not awaits_a_doubt
     jobs = int(step.plain_thresholds.any()) + int(is_cut.any()) + int(is_ready)
     size = len(step.particles) * keep ** (1 / jobs)
     if step.plain_thresholds.any():
@@ -46,25 +52,32 @@ def next_level(target: Target, particles: np.ndarray, level: Level, keep: float)
     if is_cut.any():
         share = lambda boldness: GENTLEST * (STEEPEST / GENTLEST) ** boldness
         cut = lambda boldness: step.cut_branches(level, is_cut, share(boldness))
-        level = step.boldest(lambda b: step.balanced(cut(b), is_spent), size if is_ready else wanted)
+        level = step.boldest(
+            lambda b: step.balanced(cut(b), is_spent), size if is_ready else wanted
+        )
     if is_ready:
         # Steps in temperature may be anything from tiny to whole, so they are sought in logarithms.
         least = step.least_heating(wanted)
         heat = lambda boldness: min(level.temperature + least ** (1 - boldness), 1.0)
-        hotter = lambda boldness: step.balanced(level._replace(temperature=heat(boldness)), is_spent)
+        hotter = lambda boldness: step.balanced(
+            level._replace(temperature=heat(boldness)), is_spent
+        )
         level = step.boldest(hotter, wanted)
     return level if is_cut.any() or is_ready else step.balanced(level, is_spent)
 
 
 def effective_thresholds(target: Target, level: Level) -> np.ndarray:
-    """Return the thresholds, with that of a constraint's nearest branches where they stand for it."""
+    """Return the thresholds, with those of its nearest branches for a constraint that has any."""
     thresholds, branching = level.thresholds.copy(), level.branching
     if branching:
-        nearest = np.minimum.reduceat(branching.thresholds, branching.starts)
-        owners = target.branches.owners[branching.starts]
+        nearest, owners = _nearest(branching), target.branches.owners[branching.starts]
         for k in set(owners[owners >= 0]):
             thresholds[k] = nearest[owners == k].sum()
     return thresholds
+
+
+def _nearest(branching: Branching) -> np.ndarray:
+    return np.minimum.reduceat(branching.thresholds, branching.starts)
 
 
 class _Step:
@@ -75,10 +88,9 @@ class _Step:
         self.gaps, branching = np.ascontiguousarray(particles["gaps"]), level.branching
         self.choices, self.log_factors = branching.choices(), branching.log_factors(self.gaps)
         self.inside = self.gaps <= branching.thresholds
-        # A constraint with branches keeps its own threshold open until one in each choice is met.
-        self.is_held = (effective_thresholds(target, level) > 0) & np.isin(
-            np.arange(len(level.thresholds)), target.branches.owners
-        )
+        # A constraint with branches keeps its own threshold open until the branching ends.
+        self.is_held = np.isin(np.arange(len(level.thresholds)), target.branches.owners)
+        self.meets_every_choice = not _nearest(branching).any()
         self.plain_thresholds = level.thresholds[~self.is_held]
         self._ordered = np.sort(np.where(self.inside, self.gaps, np.inf), axis=0)
 
@@ -96,19 +108,15 @@ class _Step:
                 return level
         return level_at(0.0) if best is None else best
 
-    def branches_to_cut(self) -> tuple[np.ndarray, np.ndarray]:
-        """Say which branches still have a way to go, and which are negligible."""
-        level, branching, branches = self.level, self.level.branching, self.target.branches
-        is_open = branching.thresholds > 0
-        is_spent = ~self.inside.any(axis=0)
-        if level.temperature == 1 and not level.thresholds.any():
-            could_gain = branches.log_odds[is_open].sum()
-            masses = self._log_masses(branching, np.zeros(len(self.gaps)), self.log_factors)
-            is_spent |= masses + could_gain < LOG_NEGLIGIBLE
-        # An expensive constraint is not evaluated until the cheaper ones hold.
-        tiers = np.array([*self.target.tiers, 0])
-        reached = tiers[:-1][level.thresholds > 0].min(initial=tiers.max())
-        return is_open & ~is_spent & (tiers[branches.owners] <= reached), is_spent
+    def open_branches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Say which branches still have a way to go, and which are more than negligible here."""
+        is_open = (self.level.branching.thresholds > 0) & self.inside.any(axis=0)
+        masses = [
+            _log_shares(-self.log_factors[:, c], self.inside[:, own])
+            for c, own in enumerate(self.choices)
+        ]
+        could_gain = self.target.branches.log_odds[is_open].sum()
+        return is_open, np.concatenate(masses) + could_gain > LOG_NEGLIGIBLE
 
     def cut_constraints(self, keep: float) -> tuple[Level, bool]:
         """Lower the constraints' own thresholds, and say whether they make slow progress."""
@@ -129,13 +137,17 @@ class _Step:
                 thresholds[b] = 0
             else:
                 is_failure = np.isinf(own[first_out])
-                thresholds[b] = own[first_out - 1] if is_failure else np.nextafter(own[first_out], 0)
+                thresholds[b] = (
+                    own[first_out - 1] if is_failure else np.nextafter(own[first_out], 0)
+                )
         return level._replace(branching=level.branching._replace(thresholds=thresholds))
 
     def least_heating(self, wanted: float) -> float:
         """Return a step in temperature that the particles can take whatever their branches are."""
         fit, temperature = self.particles["log_likelihood"], self.level.temperature
-        return max((schedule.raise_temperature(fit, temperature, wanted) - temperature) / 10, 1e-300)
+        return max(
+            (schedule.raise_temperature(fit, temperature, wanted) - temperature) / 10, 1e-300
+        )
 
     def balanced(self, level: Level, is_spent: np.ndarray) -> Level:
         """Boost each branch just enough to keep its share, one choice after another."""
@@ -170,16 +182,6 @@ class _Step:
 
         is_flat = not branching.log_boosts.any()
         return self.target.final_level() if is_flat else self.boldest(lowered, wanted)
-
-    def _log_masses(
-        self, branching: Branching, log_weights: np.ndarray, factors: np.ndarray
-    ) -> np.ndarray:
-        """Return each branch's share of the mass if its own choice had no boosts."""
-        shares = [
-            _log_shares(log_weights - factors[:, c], self.inside[:, own])
-            for c, own in enumerate(self.choices)
-        ]
-        return np.concatenate(shares)
 
     def _log_weights(self, level: Level) -> np.ndarray:
         return schedule.log_weights(self.particles, self.level, level)

@@ -202,6 +202,20 @@ def step_within_mixture(
         point[j] = centre + kept * (point[j] - centre) + noise * unit * work[j]
 
 
+@subroutine
+def step_reversibly(
+    table: np.ndarray, point: np.ndarray, size: float, rng: np.random.Generator
+) -> float:
+    """Warp a point, make `step_within_mixture`, and unwarp it; return the proposal's log ratio."""
+    buffer = np.empty(int(table[0]) + len(point))
+    shares, work = buffer[: int(table[0])], buffer[int(table[0]) :]
+    log_ratio = -warp_point(table, point, True)
+    log_ratio += log_mixture(table, point, shares, work)
+    step_within_mixture(table, point, size, shares, work, rng)
+    log_ratio -= log_mixture(table, point, shares, work)
+    return log_ratio + warp_point(table, point, False)
+
+
 @kernel
 def log_density(table: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return the normalised log density at each point."""

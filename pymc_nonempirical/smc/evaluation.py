@@ -73,7 +73,7 @@ def admits(results: np.ndarray, limits: np.ndarray, pooled: bool) -> bool:
 
 @subroutine
 def log_boost(results: np.ndarray, limits: np.ndarray, branching: np.ndarray) -> float:
-    """Return the log of a `Branching`'s factor, from rows (threshold, log boost, starts a choice)."""
+    """Return the log of a `Branching`'s factor, from rows (threshold, log boost, is first)."""
     first, total, best = DISCREPANCIES + len(limits) - 1, 0.0, 0.0
     for b in range(len(branching) // 3):
         if branching[3 * b + 2]:
@@ -94,7 +94,9 @@ class Evaluator(NamedTuple):
     counts: np.ndarray
 
 
-EVALUATOR = numba.types.NamedTuple([INTEGERS, VECTOR, numba.float64, VECTOR, VECTOR, INTEGERS], Evaluator)
+EVALUATOR = numba.types.NamedTuple(
+    [INTEGERS, VECTOR, numba.float64, VECTOR, VECTOR, INTEGERS], Evaluator
+)
 
 
 @subroutine

@@ -107,7 +107,8 @@ def record_stage(
         ancestors=ancestors,
         log_z=log_z,
         log_z_data=log_z + log_mean_exp((1 - level.temperature) * fit - boost),
-        log_z_constraints=log_z + log_mean_exp(np.where(met, -level.temperature * fit - boost, -np.inf)),
+        log_z_constraints=log_z
+        + log_mean_exp(np.where(met, -level.temperature * fit - boost, -np.inf)),
     )
     return History(
         np.vstack([history.records, record]),

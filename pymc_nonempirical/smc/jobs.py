@@ -77,7 +77,14 @@ class Job:
         """A text that two jobs share only if the walkers of one can stand for the other's."""
         if self.kind == "draw" and self.screen is None:
             return prior_draws_identity(self.walkers)
-        arrays = [self.seeds, self.starts, *self.level[:3], *self.level.branching, self.records, self.steps]
+        arrays = [
+            self.seeds,
+            self.starts,
+            *self.level[:3],
+            *self.level.branching,
+            self.records,
+            self.steps,
+        ]
         arrays += [array for mixture in self.proposals for array in mixture[1:]]
         arrays += vars(self.screen).values() if self.screen else []
         digest = sha256(self.kind.encode())

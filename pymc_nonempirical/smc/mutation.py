@@ -72,7 +72,7 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     outcome = run(Job("walk", level, seeds, target.particle, rows, records, steps, proposals))
 
     walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
-    measured = measure_autocorrelation(walks, steps)
+    measured = measure_autocorrelation(walks, steps, level.temperature > 0)
     tuning = state.tuning.after_moves(outcome.counts, measured.time)
     return Moved(outcome, measured, tuning, steps * records, steps < wanted)
 

@@ -10,8 +10,9 @@ def particle_type(dimension: int, discrepancies: int, branches: int, carried: in
     """Return the structured type of a particle.
 
     ``gaps`` holds the signed distance to each branch of an "or" or a doubt, which is 0 or less
-    inside it. ``carried`` holds simulated values that must travel with it, as a second run might differ. A
-    failed or skipped test leaves a discrepancy of infinity or a log density of minus infinity.
+    inside it. ``carried`` holds simulated values that must travel with the particle, as a second
+    run might differ. A failed or skipped test leaves a discrepancy of infinity or a log density
+    of minus infinity.
     """
     return np.dtype(
         [

@@ -1,7 +1,7 @@
 """What the sampler needs to know about a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,13 +41,15 @@ class Target:
     tiers: tuple[int, ...] = ()
     #: Which coordinates are the log odds of a bounded parameter.
     bounded: tuple[bool, ...] = ()
-    branches: Branches = Branches()
+    branches: Branches = field(default_factory=Branches)
     #: Moves that the model brings.
     moves: Sequence[Move] = ()
 
     @cached_property
     def particle(self) -> np.dtype:
-        return particle_type(self.dimension, len(self.constraints), len(self.branches.owners), self.carried)
+        return particle_type(
+            self.dimension, len(self.constraints), len(self.branches.owners), self.carried
+        )
 
     @property
     def width(self) -> int:

@@ -53,7 +53,13 @@ def run_walkers(machine: Machine, job: Job) -> tuple[Outcome, float]:
         [mixture] = job.proposals
         thresholds, boosts, starts = level.branching
         branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
-        walk = (level.temperature, level.pooled, branching.ravel(), job.steps, np.empty((4, rows.shape[-1])))
+        walk = (
+            level.temperature,
+            level.pooled,
+            branching.ravel(),
+            job.steps,
+            np.empty((4, rows.shape[-1])),
+        )
         proposals = mixture.for_kernels()
         status = _walk(
             machine, proposals, limits, walk, job.starts, job.seeds, rows, outcome.counts
@@ -169,7 +175,7 @@ def _walk(
                 if stop[0] or evaluations >= allowance:
                     return ABORTED
                 chosen, pick = 0, rng.random()
-                while cumulative[chosen] < pick:
+                while cumulative[chosen] <= pick:
                     chosen += 1
                 counts = all_counts[chosen]
                 counts[PROPOSED] += 1
@@ -180,7 +186,9 @@ def _walk(
                     table = tables[bounds[chosen, 0] : bounds[chosen, 1]]
                     if own_evaluations[chosen]:
                         evaluations -= counts[EVALUATED]
-                        evaluator = Evaluator(density, limits, temperature, branching, work[3], counts)
+                        evaluator = Evaluator(
+                            density, limits, temperature, branching, work[3], counts
+                        )
                         arguments = (here, there, scales[chosen], table, rng, evaluator)
                         log_ratio = call(addresses[chosen], arguments)
                         evaluations += counts[EVALUATED]

@@ -3,8 +3,7 @@
 import numpy as np
 
 from pymc_nonempirical.smc.densities import (
-    log_mixture,
-    step_within_mixture,
+    step_reversibly,
     unwarp_one,
     warp_one,
     warp_point,
@@ -12,6 +11,7 @@ from pymc_nonempirical.smc.densities import (
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
 from pymc_nonempirical.smc.moves.switching import switching_move
 from pymc_nonempirical.smc.target import Target
+from pymc_nonempirical.smc.transport import transport
 
 # The best step of a random walk on a Gaussian, times sqrt(dimension) (Gelman et al. 1996).
 OPTIMAL_STEP = 2.38
@@ -26,13 +26,17 @@ def crank_nicolson(
     here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Step reversibly with respect to a fitted density; at scale 1, draw from it."""
-    buffer = np.empty(int(table[0]) + len(here))
-    shares, work = buffer[: int(table[0])], buffer[int(table[0]) :]
-    log_ratio = -warp_point(table, there, True)
-    log_ratio += log_mixture(table, there, shares, work)
-    step_within_mixture(table, there, scale, shares, work, rng)
-    log_ratio -= log_mixture(table, there, shares, work)
-    return log_ratio + warp_point(table, there, False)
+    return step_reversibly(table, there, scale, rng)
+
+
+def transported_step(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Make a `crank_nicolson` step behind a learned map, so that it follows a ridge or a funnel."""
+    warp, mapping = table[2:], table[2 + int(table[0]) :]
+    log_ratio = -warp_point(warp, there, True) - transport(mapping, there, True)
+    log_ratio += step_reversibly(mapping[int(table[1]) :], there, scale, rng)
+    return log_ratio + transport(mapping, there, False) + warp_point(warp, there, False)
 
 
 def redraw_coordinates(
@@ -105,7 +109,7 @@ RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
 
 def is_global(move: Move, scale: float) -> bool:
     """Say whether a proposal lands far from the particle, whatever its surroundings."""
-    far = [(None, 1), (crank_nicolson, 1), (differential_evolution, 0)]
+    far = [(None, 1), (crank_nicolson, 1), (transported_step, 1), (differential_evolution, 0)]
     return (move.propose, scale) in far
 
 
@@ -125,10 +129,16 @@ def moves_for(target: Target) -> list[Move]:
         name = f"{space} {'mixture' if mixture else 'Student-t'}"
         return Move(name, crank_nicolson, fit, scales, cost + 2e-4 * dimension**2)
 
+    def mapped(backwards: bool) -> Move:
+        name, cost = f"transport {'backwards' if backwards else 'forwards'}", 0.3 + 0.15 * dimension
+        fit = lambda training: training.transported(backwards)
+        return Move(name, transported_step, fit, (1, 0.5, 0.2), cost + 1e-3 * dimension**2)
+
     subsets = tuple(size for size in (1, 3, 9, 27) if size == 1 or size < dimension)
     return [
         *(fitted(space, mixture=False) for space in spaces_for(target)),
         *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
+        *map(mapped, [False, True][: 2 * (dimension > 1)]),
         Move("redraw", redraw_coordinates, lambda training: training.warp, subsets),
         Move("nudge", nudge_coordinate, lambda training: training.spread, (1, 0.1)),
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),

@@ -1,14 +1,20 @@
 """What a move is, and what it is fitted on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from pymc_nonempirical.smc import fitting
-from pymc_nonempirical.smc.densities import natural_warp
+from pymc_nonempirical.smc.densities import natural_warp, warp_all
 from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.transport import fit_transport, transport_all
+
+# Rough microseconds to fit a map, for each coordinate and before the cost of the points.
+TRANSPORT_COST = 300
+# In more dimensions, a map takes longer to apply than it saves.
+MOST_TRANSPORTED = 100
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,24 @@ class TrainingSet:
             self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
         return self._fitted[key]
 
+    def transported(self, backwards: bool) -> np.ndarray | None:
+        """Return the table of a density behind a learned map, if the budget buys one.
+
+        It holds the sizes of the first two of: a natural warp, the map, and the density.
+        """
+        count, dimension = self.points.shape
+        cost = dimension * (TRANSPORT_COST + count * (0.5 + 0.01 * dimension))
+        if not 1 < dimension <= MOST_TRANSPORTED or cost > self.budget:
+            return None
+        if (key := ("transport", backwards)) not in self._fitted:
+            warp, order = natural_warp(self.bounded or (False,) * dimension), np.arange(dimension)
+            points = warp_all(warp, self.points)
+            table = fit_transport(points, self.effective, order[:: -1 if backwards else 1])
+            transport_all(table, points, True)
+            density = replace(self, points=points).density("copula", mixture=False)
+            self._fitted[key] = np.concatenate([[len(warp), len(table)], warp, table, density])
+        return self._fitted[key]
+
     @cached_property
     def _ordered(self) -> np.ndarray:
         return np.sort(self.points, axis=0)
@@ -67,7 +91,8 @@ class Move:
         returns log q(here | there) - log q(there | here), or minus infinity to stay put. None
         stands for a fresh draw from the prior.
     fit : function
-        ``fit(training_set)`` returns the flat float table that ``propose`` reads.
+        ``fit(training_set)`` returns the flat float table that ``propose`` reads, or None to sit
+        this stage out.
     scales : tuple of float
         Each scale makes one proposal; the sampler learns how often to use each.
     cost : float
@@ -81,7 +106,7 @@ class Move:
 
     name: str
     propose: Callable[..., float] | None
-    fit: Callable[[TrainingSet], np.ndarray]
+    fit: Callable[[TrainingSet], np.ndarray | None]
     scales: tuple[float, ...] = (1.0,)
     cost: float = 0.1
     evaluations: int = 0

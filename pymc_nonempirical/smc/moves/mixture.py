@@ -39,10 +39,11 @@ def fit_proposals(
     moves: Sequence[Move], training: TrainingSet, probabilities: np.ndarray
 ) -> ProposalMixture:
     """Fit each move. ``probabilities`` has an entry for each proposal."""
-    tables = [np.asarray(move.fit(training), float) for move in moves]
+    fitted = [move.fit(training) for move in moves]
+    tables = [np.asarray([] if table is None else table, float) for table in fitted]
     ends = np.cumsum([len(table) for table in tables])
     repeats = [len(move.scales) for move in moves]
-    cumulative = np.cumsum(probabilities)
+    cumulative = np.cumsum(probabilities * np.repeat([t is not None for t in fitted], repeats))
     return ProposalMixture(
         tuple(move.propose for move in moves for _ in move.scales),
         np.repeat([move.evaluations for move in moves], repeats),

@@ -115,7 +115,9 @@ def fit_switches(starts: np.ndarray, training: TrainingSet) -> np.ndarray:
     chances = np.where(counts >= FEWEST, np.sqrt(counts), 0)
     chances /= np.repeat(np.maximum(np.add.reduceat(chances, starts), 1), sizes)
     sides = [_logistic(along, side) for side in (inside, ~inside)]
-    travels = [direction * spread for direction in _directions(points, axes, lines, training.effective)]
+    travels = [
+        direction * spread for direction in _directions(points, axes, lines, training.effective)
+    ]
     rows = np.column_stack([chances, lines, *sides[0], *sides[1], axes / spread, *travels])
     return np.concatenate([[len(starts)], starts, [len(axes)], rows.ravel()])
 
@@ -133,7 +135,9 @@ def _axes(points: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     slopes = np.linalg.solve(gram, points.T @ values / len(points)).T + 1e-12
     explained = np.einsum("bi,bi->b", slopes @ gram, slopes)
     slopes, count = slopes / np.sqrt(explained)[:, None], gaps.shape[1]
-    axes = np.where((explained[:count] > explained[count:])[:, None], slopes[:count], slopes[count:])
+    axes = np.where(
+        (explained[:count] > explained[count:])[:, None], slopes[:count], slopes[count:]
+    )
     lines = (np.abs(axes @ gram @ axes.T) > SAME_LINE).argmax(axis=1)
     while (lines != lines[lines]).any():
         lines = lines[lines]
@@ -143,7 +147,7 @@ def _axes(points: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def _directions(
     points: np.ndarray, axes: np.ndarray, lines: np.ndarray, effective: float
 ) -> list[np.ndarray]:
-    """Return, per unit along each axis, the expected change of position, and one across no other."""
+    """Return, per unit along each axis, the expected change, and one that keeps the other axes."""
     covariance = np.atleast_2d(np.cov(points, rowvar=False))
     sd = np.sqrt(np.diag(covariance)) + RIDGE
     # Correlations that sampling noise explains would scatter every coordinate.
@@ -164,7 +168,7 @@ def _directions(
 
 
 def _logistic(along: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the centre and scale of each column's chosen points, or of all if those are too few."""
+    """Return the centre and scale of each column's chosen points, or of all if those are few."""
     chosen = chosen | (chosen.sum(axis=0) < FEWEST)
     centre, sd = along.mean(axis=0, where=chosen), along.std(axis=0, where=chosen)
     least = 1e-6 * spread_of(np.sort(along[:: 1 + len(along) // 50], axis=0))
