@@ -208,15 +208,22 @@ class Failures:
         moved = 2 if isinstance(op, IncSubtensor | AdvancedIncSubtensor) else 1
         moved = len(inputs) if isinstance(op, Join | MakeVector) else moved
         parts, settings = list(map(self.hidden, inputs[:moved])), inputs[moved:]
-        whole = _either([*(part.whole for part in parts), self.anywhere(settings)])
+        if moved > 1:
+            parts = list(map(_confined, parts, inputs))
+        rows, whole = None, self.anywhere(settings)
+        if _takes_rows(node):
+            rows, whole = self.of(settings[0])
+            rows = None if rows is None else pt.shape_padright(rows, inputs[0].ndim - 1)
+            rows = _spread(rows, node.outputs[0])
+        whole = _either([*(part.whole for part in parts), whole])
         if all(part.each is None for part in parts):
-            return [Failure(whole=whole)] * len(node.outputs)
+            return [Failure(rows, whole)] * len(node.outputs)
         counts = [
             _spread(np.False_ if part.each is None else part.each, operand).astype(operand.dtype)
             for part, operand in zip(parts, inputs, strict=False)
         ]
         outputs = op.make_node(*counts, *settings).outputs
-        return [Failure(output.astype("bool"), whole) for output in outputs]
+        return [Failure(_either([output.astype("bool"), rows]), whole) for output in outputs]
 
     def _elementwise(self, node: Apply) -> Failure:
         op, inputs, [output] = node.op.scalar_op, node.inputs, node.outputs
@@ -250,6 +257,19 @@ class Failures:
 def nan_where(mask: Any, value: Variable) -> Variable:
     """Return a value with NaN where a mask, if there is one, is true."""
     return value if mask is None else pt.switch(mask, np.array(np.nan, value.dtype), value)
+
+
+def _confined(failure: Failure, part: Variable) -> Failure:
+    """Put a failure on a part's own elements, if its shape is certain, to spare the other parts."""
+    if failure.whole is None or not all(part.type.shape):
+        return failure
+    return Failure(_spread(failure.mask, part))
+
+
+def _takes_rows(node: Apply) -> bool:
+    """Recognise ``table[indices]``, where a failed index spoils only the row that it chooses."""
+    is_plain = isinstance(node.op, AdvancedSubtensor) and tuple(node.op.idx_list) == (0,)
+    return is_plain and node.inputs[1].dtype != "bool"
 
 
 def _if_empty(failures: Iterable[Failure], output: Variable) -> Any:

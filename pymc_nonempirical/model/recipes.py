@@ -41,6 +41,11 @@ def _rice(draw: Draw, b: Any, sigma: Any) -> Variable:
     return sigma * pt.sqrt(draw(pt.random.normal, b, 1) ** 2 + draw(pt.random.normal, 0, 1) ** 2)
 
 
+def _discrete_uniform(draw: Draw, lower: Any, upper: Any) -> Variable:
+    # Not `// 1`, which PyTensor drops, leaving a cast that rounds negative draws up.
+    return pt.floor(draw(pt.random.uniform, lower, upper + 1))
+
+
 def _conditional_autoregression(draw: Draw, mu: Any, W: Any, alpha: Any, tau: Any, *_: Any) -> Any:
     # PyMC's own draws have the square of the covariance that its density has.
     W = sparse.dense_from_sparse(W) if isinstance(W.type, sparse.SparseTensorType) else W
@@ -56,7 +61,7 @@ RECIPES: dict[type, Callable[..., Variable]] = {
     pm.Rice.rv_type: _rice,
     pm.Wald.rv_type: lambda draw, mu, lam, alpha: alpha + draw(pt.random.wald, mu, lam),
     pm.Moyal.rv_type: lambda draw, mu, sigma: mu - sigma * pt.log(draw(pt.random.normal) ** 2),
-    pm.DiscreteUniform.rv_type: lambda draw, low, high: draw(pt.random.uniform, low, high + 1) // 1,
+    pm.DiscreteUniform.rv_type: _discrete_uniform,
     pm.BetaBinomial.rv_type: lambda draw, n, a, b: draw(
         pt.random.binomial, n, draw(pt.random.beta, a, b)
     ),

@@ -17,6 +17,7 @@ def test_draws_are_compiled_and_follow_their_distributions(seed):
         pm.Rice("rice", nu=2, sigma=1.5)
         pm.Wald("wald", mu=2, lam=3, alpha=1)
         pm.Moyal("moyal", 1, 2)
+        pm.DiscreteUniform("whole", [-2, -3], [3, -1])
         pm.BetaBinomial("hits", alpha=2, beta=3, n=pm.DiscreteUniform("tries", 3, 9))
     prior, rng = Prior(model), np.random.default_rng(seed)
     assert prior.program.is_native
