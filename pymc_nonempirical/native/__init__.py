@@ -1,5 +1,6 @@
 """Compiled code and its caches. All that leans on the insides of numba and PyTensor is here."""
 
+from pymc_nonempirical.native import cache_folder  # noqa: F401
 from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.ops import CompiledOp, cache_key
 

@@ -23,7 +23,8 @@ def resume(name, folder, model=None, **options):
 
 
 def stored(name):
-    return xr.load_datatree(FOLDER / f"{name}.nc")
+    with xr.open_datatree(FOLDER / f"{name}.nc") as tree:
+        return tree.load()
 
 
 @pytest.mark.parametrize("name", ["in_the_prior", "annealing", "collecting"])
