@@ -108,7 +108,7 @@ def test_a_custom_prior_whose_halves_agree_is_taken():
     [
         (lambda: custom(1.25), "'x' has draws that do not follow"),
         (lambda: pm.Normal("x", pm.Normal.dist(0, 3)), "'x' holds a random variable"),
-        (lambda: pm.Kumaraswamy("x", 1, 0.01), "'x' has .* of its draws on a bound"),
+        (lambda: pm.StudentT("x", nu=0.001), "'x' has .* of its draws on a bound"),
         (
             lambda: pm.CustomDist("x", dist=lambda size: pt.clip(pm.Normal.dist(size=size), 0, 9)),
             "'x' puts probability on a single value",

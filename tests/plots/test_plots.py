@@ -96,7 +96,9 @@ def test_a_missing_group_says_how_to_get_it(plot, seed):
     idata = pm.sample_smc(
         50, pne.SMCFeatures, model=model, chains=1, random_seed=seed, progressbar=False
     )
-    with pytest.raises(ValueError, match=r"Only `pne\.sample` records it"):
+    getattr(pne.plots, plot)(idata)
+    del idata["smc"], idata["constraint_margins"]
+    with pytest.raises(ValueError, match=r"Run `pne\.sample`"):
         getattr(pne.plots, plot)(idata)
 
 
