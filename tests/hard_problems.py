@@ -14,6 +14,8 @@ from tests.problems import C, normal, standard_errors
 from tests.quadrature import LazyProblem, answer, integrals, nodes, normal_powers, powers, product
 
 HARD = {}
+# Default settings are not always enough for these two; see the limits in the page on the method.
+BEYOND_DEFAULTS = ("corner_mode", "helix")
 FAR = 12  # standard deviations, beyond which a normal density adds nothing
 CONFIDENCE = 0.999
 MEAN_LIMIT, SD_LIMIT, LOG_Z_LIMIT = 0.1, 0.08, 0.25
@@ -324,6 +326,21 @@ def _rosenbrock():
 def rosenbrock():
     x = pm.Uniform("x", -5, 5, shape=10)
     pm.Potential("fit", -((1 - x[:-1]) ** 2 + 100 * (x[1:] - x[:-1] ** 2) ** 2).sum())
+
+
+def _hyperbola():
+    # Given a, b is a conjugate normal.
+    a, weights = nodes(-FAR * 2, FAR * 2, panels=400)
+    spread = np.hypot(2 * a, 0.02)
+    weights = weights * normal.pdf(a, 1, 2) * normal.pdf(2, 0.5 * a, spread)
+    given = normal_powers(0.5 + 4 * a * (2 - 0.5 * a) / spread**2, 2 * 0.02 / spread)
+    return answer(a=powers(a, weights), b=given @ weights)
+
+
+@hard(_hyperbola)
+def hyperbola():
+    """Only a product is measured, which leaves two thin, curved ridges of unequal mass."""
+    pm.Normal("y", pm.Normal("a", 1, 2) * pm.Normal("b", 0.5, 2), 0.02, observed=2.0)
 
 
 HELIX_RATES, HELIX_PHASES = np.array([3.0, 3, 5, 5]), np.array([0, 0.5, 0, 0.5]) * np.pi

@@ -10,6 +10,9 @@ from pymc_nonempirical.cil.inputs import checked_count
 from pymc_nonempirical.errors import CalibrationError
 from pymc_nonempirical.extending import CompiledModel
 
+# A population may have collapsed, and finite differences need a step above rounding.
+LEAST_SCALE = 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -69,7 +72,8 @@ def optimize(
 
     The population starts from the prior. Constraints are met first, and nothing is simulated
     where one fails. Under uniform priors the result is the best fit. It takes a little over
-    ``2 * members * generations`` evaluations.
+    ``2 * members * generations`` evaluations. Without noise, the optimiser of the sampler's search
+    then takes the best member to the top.
 
     Parameters
     ----------
@@ -111,6 +115,9 @@ def optimize(
         )
     positions = positions[alive]
     best, cost = select_best(objective, positions, np.mean(centres[3 * generations // 4 :], axis=0))
+    if not objective.model.target.is_noisy:
+        top = objective.model.climb(best, np.maximum(positions.std(axis=0), LEAST_SCALE), rng)
+        best, cost = top["position"][0], float(objective(top["position"])[0, -1])
     found = objective.model.parameters(np.vstack([best, positions]))
     point, survivors = ({k: v[part] for k, v in found.items()} for part in (0, slice(1, None)))
     return Fit(point, cost, survivors, np.array(history))

@@ -1,10 +1,12 @@
 """What each constraint did to a run, and whether the data pull against it."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_nonempirical.diagnostics.groups import group_of, has_group, per_chain
+from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of, has_group, per_chain
 
 COLUMNS = ["prior_removed", "after_cheaper", "near_limit", "binds", "pull"]
 # The data are at least this many times less probable under the constraints than without them.
@@ -41,6 +43,17 @@ def constraint_table(idata: xr.DataTree) -> pd.DataFrame:
         conditional = bool(own and own["constraint_tier"] > 0)
         rows[name] = [removed, conditional, near, near > 0.005 and removed != 0, pull]
     return pd.DataFrame.from_dict(rows, orient="index", columns=COLUMNS)
+
+
+def statement_shares(idata: xr.DataTree) -> pd.Series:
+    """Return the share of the draws in which each doubted statement holds, by its label."""
+    shares = {}
+    if has_group(idata, "statements_hold"):
+        for name, holds in group_of(idata, "statements_hold").mean(SAMPLE_DIMS).items():
+            labels = product(*(map(str, holds[dim].values) for dim in holds.dims))
+            for label, share in zip(labels, holds.values.ravel(), strict=True):
+                shares[f"{name}[{', '.join(label)}]" if label else name] = share
+    return pd.Series(shares, dtype=float, name="holds")
 
 
 def conflicting_constraints(idata: xr.DataTree, table: pd.DataFrame) -> list[str]:

@@ -26,7 +26,8 @@ def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
     For a run with ``likelihood=False`` this is log P(C). With that run as ``given``, it is
     log p(y | C), the evidence for the model whose prior honours the constraints.
 
-    The standard error is the larger of the chains' own estimates and the spread between them.
+    The standard error is the larger of the chains' own estimates and the spread between them. If
+    the run's own checks point to a bias that all chains share, that is added.
     """
     log_z = per_chain(idata, "log_marginal_likelihood")
     if "log_marginal_likelihood" not in group_of(idata, "sample_stats"):
@@ -34,7 +35,9 @@ def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
     errors = per_chain(idata, "log_marginal_likelihood_se")
     within = np.mean(errors**2)
     between = log_z.var(ddof=1) if len(log_z) > 1 else np.nan
-    estimate = Evidence(log_mean_exp(log_z), float(np.sqrt(np.fmax(within, between) / len(log_z))))
+    shared = np.nan_to_num(per_chain(idata, "shared_error")).mean()
+    variance = np.fmax(within, between) / len(log_z) + shared**2
+    estimate = Evidence(log_mean_exp(log_z), float(np.sqrt(variance)))
     if given is None:
         return estimate
 

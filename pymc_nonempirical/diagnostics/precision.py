@@ -8,11 +8,13 @@ common with any other.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtri
+from scipy.special import chdtri, fdtri
 
 BATCHES_PER_ISLAND = 16
 # The chance that islands which agree are taken to differ, for one variable.
 FALSE_ALARM = 1e-5
+# Log evidences with a smaller standard deviation agree well enough.
+LEAST_SPREAD = 0.3
 
 
 class Precision(NamedTuple):
@@ -67,6 +69,14 @@ def precision_of(draws: np.ndarray) -> Precision:
         island_spread=(islands.std(axis=0, ddof=1) * differ).max(),
         width_ratio=ratios.max(),
     )
+
+
+def evidence_is_spread(log_z: np.ndarray, errors: np.ndarray) -> bool:
+    """Say whether the chains' log evidences differ by far more than their own errors explain."""
+    if (freedom := len(log_z) - 1) == 0:
+        return False
+    expected = np.mean(errors**2) * chdtri(freedom, 10 * FALSE_ALARM) / freedom
+    return bool(log_z.var(ddof=1) > max(2 * expected, LEAST_SPREAD**2))
 
 
 def _islands_differ(batches: np.ndarray) -> np.ndarray:

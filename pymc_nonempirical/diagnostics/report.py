@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import chdtri
 
-from pymc_nonempirical.diagnostics.constraints import conflicting_constraints, constraint_table
+from pymc_nonempirical.diagnostics.constraints import (
+    conflicting_constraints,
+    constraint_table,
+    statement_shares,
+)
 from pymc_nonempirical.diagnostics.evidence import Evidence, evidence
 from pymc_nonempirical.diagnostics.groups import group_of, per_chain
-from pymc_nonempirical.diagnostics.precision import Precision, precision_of
+from pymc_nonempirical.diagnostics.precision import Precision, evidence_is_spread, precision_of
 from pymc_nonempirical.errors import CalibrationWarning
 
 ROWS_SHOWN = 12
@@ -47,6 +50,8 @@ class Diagnosis:
         those that meet the cheaper constraints. ``near_limit``: the share of posterior draws
         within a tenth of a standard deviation of its limit. ``binds``: whether that is more than
         a few. ``pull``: near 1 if the data press the draws against it.
+    statements : Series
+        The share of the draws in which each doubted or blurred statement holds.
     chains : DataFrame
         ``log_z``, its ``se``, ``evaluations``, ``failures``, and ``ancestors``: the prior draws
         that still have descendants.
@@ -58,6 +63,7 @@ class Diagnosis:
     draws: int
     variables: pd.DataFrame
     constraints: pd.DataFrame
+    statements: pd.Series
     chains: pd.DataFrame
     evidence: Evidence
     problems: list[Problem]
@@ -104,6 +110,10 @@ class Diagnosis:
                     "chains differ by": shown["chain_spread"].map(spread),
                 }
             )
+        if len(doubted := self.statements):
+            lowest = f" (lowest {ROWS_SHOWN} of {len(doubted)})" * (len(doubted) > ROWS_SHOWN)
+            doubted = doubted.nsmallest(ROWS_SHOWN) if lowest else doubted
+            yield doubted.map("{:.1%}".format).to_frame(f"holds in{lowest}")
         if len(table := self.constraints):
             removed = lambda share: (
                 "" if np.isnan(share) else ">99.9%" if share > 0.999 else f"{share:.1%}"
@@ -142,11 +152,14 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
     problems = [
         *_mixing_problems(idata, variables, draws),
         *_disagreements(variables, chains),
+        *_findings_of_the_review(idata),
         *_failures(idata, chains),
         *_conflicts(conflicting_constraints(idata, constraints)),
     ]
     public = variables[["effective_draws", "chain_spread"]]
-    return Diagnosis(draws, public, constraints, chains, evidence(idata), problems)
+    return Diagnosis(
+        draws, public, constraints, statement_shares(idata), chains, evidence(idata), problems
+    )
 
 
 def warn_of_problems(idata: xr.DataTree, stacklevel: int = 3) -> None:
@@ -187,8 +200,6 @@ def _mixing_problems(idata: xr.DataTree, variables: pd.DataFrame, draws: int) ->
 def _disagreements(variables: pd.DataFrame, chains: pd.DataFrame) -> Iterator[Problem]:
     lost = variables.index[(variables["island_spread"] > 0.4) | (variables["width_ratio"] > 3)]
     apart = variables.index[variables["island_spread"] > 0.15]
-    variance = chains["log_z"].var()
-    expected = np.mean(chains["se"] ** 2) * chdtri(len(chains) - 1, 1e-4) / max(len(chains) - 1, 1)
     if len(lost):
         yield Problem(
             "lost mode",
@@ -199,11 +210,27 @@ def _disagreements(variables: pd.DataFrame, chains: pd.DataFrame) -> Iterator[Pr
     elif len(apart):
         finding = f"The chains disagree about {_listed(apart)}."
         yield Problem("chains disagree", finding, "Raise `particles` and `effort`.")
-    if variance > max(2 * expected, 0.3**2):
+    if evidence_is_spread(chains["log_z"].to_numpy(), chains["se"].to_numpy()):
         finding = (
             f"The chains disagree about the evidence: log Z spans {np.ptp(chains['log_z']):.1f}."
         )
         yield Problem("chains disagree", finding, "Raise `particles` and `effort`.")
+
+
+def _findings_of_the_review(idata: xr.DataTree) -> Iterator[Problem]:
+    lost, error = (np.mean(per_chain(idata, name)) for name in ("lost_share", "shared_error"))
+    if lost > 0:
+        yield Problem(
+            "lost mode",
+            f"A search found regions that the draws lack, with about {lost:.1%} of the mass.",
+            "Raise `particles`, or sample each mode under a constraint and weigh them by evidence.",
+        )
+    elif error > 0:
+        yield Problem(
+            "under-mixed",
+            f"Two estimates of log Z differ by {error:.2g}, so the particles had not settled.",
+            "Raise `particles` and `effort`.",
+        )
 
 
 def _failures(idata: xr.DataTree, chains: pd.DataFrame) -> Iterator[Problem]:

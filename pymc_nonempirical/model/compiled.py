@@ -20,6 +20,7 @@ from pymc_nonempirical.native.abi import OUT_OF_RANGE
 from pymc_nonempirical.native.streams import reseedable_generator
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.particles import as_particles, as_rows
+from pymc_nonempirical.smc.search import climbing_job
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import Machine, run_walkers
 
@@ -100,6 +101,7 @@ class CompiledModel:
             tiers=tuple(self.evaluator.tiers),
             bounded=graphs.bounded(),
             normalised=prior.normalised,
+            is_noisy=self.evaluator.is_noisy,
             moves=tuple(
                 move
                 for name, node in chosen.items()
@@ -153,6 +155,10 @@ class CompiledModel:
         level, seeds = self.target.final_level(), walker_seeds(rng, len(positions))
         job = Job("evaluate", level, seeds, self.target.particle, np.ascontiguousarray(positions))
         return self.run(job).results[:, 0]
+
+    def climb(self, start: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the best particle that the search's optimiser finds from a position."""
+        return self.run(climbing_job(self.target, start[None], scale, rng)).results[:, 0]
 
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Return the free variables at some positions."""

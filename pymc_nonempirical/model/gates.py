@@ -50,12 +50,13 @@ def plan_gates(
     ends = np.cumsum([DISCREPANCIES + len(discrepancies), *(gap.type.shape[0] for _, gap in gaps)])
     placed = list(zip(ends.tolist(), gaps, strict=False))
     gaps_of = lambda owners: {start: gap for start, (owner, gap) in placed if owner in owners}
-    gates = []
+    last = {LOG_LIKELIHOOD: log_likelihood}
+    gates, is_constant = [], log_likelihood.owner is None
     for index, tier in enumerate(tiers):
         results = {DISCREPANCIES + k: discrepancies[k] for k in tier} | gaps_of(tier)
         exits, excuses = [], []
         if index == 0:
-            results[LOG_PRIOR] = log_prior
+            results |= {LOG_PRIOR: log_prior} | (last if is_constant else {})
             excuses.append((f"not out[{LOG_PRIOR}] > limits[0]", PRIOR_REJECTED))
         for k in tier:
             # NaN is beyond every threshold but infinity.
@@ -66,6 +67,6 @@ def plan_gates(
             exits.append((beyond, CONSTRAINT_REJECTED))
         gates.append(Gate(results, exits, excuses))
     ranks = {k: rank for rank, tier in enumerate(filter(None, tiers)) for k in tier}
-    return [*gates, Gate({LOG_LIKELIHOOD: log_likelihood} | gaps_of([-1]))], [
+    return [*gates, Gate(({} if is_constant else last) | gaps_of([-1]))], [
         cheap_first * ranks[k] for k in sorted(ranks)
     ]

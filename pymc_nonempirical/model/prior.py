@@ -1,6 +1,7 @@
 """Drawing from a model's prior, where every run starts."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -145,6 +146,9 @@ class Prior:
         count = INSPECTED if self.program.is_native else INSPECTED // 5
         tries = np.array(list(islice(self._tries(), COMPARED if own else count)))
         draws = tries[np.isfinite(tries).all(axis=1)]
+        if np.isnan(tries).all(axis=1).mean() > prior_checks.MOST_ROUNDED:
+            # numba raises where NumPy overflows, and so hides the variable.
+            tries = np.array([*_draws_by_numpy(model), *draws[:1]])
         for rv, columns in zip(model.free_RVs, self._slices.values(), strict=True):
             prior_checks.check_rounding(rv.name, tries[:, columns])
             if (rv in own or len(made_of[rv]) > 1) and not is_discrete(rv):
@@ -177,8 +181,19 @@ def _distributions_in(rv: Variable, model: pm.Model) -> list[Op]:
     ]
 
 
-def _interpreted(inputs: list[Variable], outputs: list[Variable]) -> Callable:
-    return compile_function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+def _interpreted(inputs: list[Variable], outputs: list[Variable], **options: Any) -> Callable:
+    return compile_function(
+        inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore", **options
+    )
+
+
+def _draws_by_numpy(model: pm.Model) -> Iterator[np.ndarray]:
+    graphs = PriorDraws(model)
+    position = pt.concatenate([graphs.position(rv).ravel() for rv in model.free_RVs])
+    draw = _interpreted(list(graphs.data), [position], random_seed=0)
+    for _ in range(INSPECTED // 5):
+        with suppress(ValueError), np.errstate(all="ignore"):
+            yield draw(*graphs.data.values())[0]
 
 
 def _blame(model: pm.Model) -> None:

@@ -1,7 +1,7 @@
 """Running chains to their end, side by side."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from pymc_nonempirical.errors import CalibrationError, InterruptedRunError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling.dispatch import POLL_SECONDS, Dispatcher
+from pymc_nonempirical.sampling.review import review
 from pymc_nonempirical.smc.jobs import Job, Outcome
 from pymc_nonempirical.smc.particles import as_particles, as_rows, positions_of
 from pymc_nonempirical.smc.settings import Context, Settings
@@ -47,9 +48,9 @@ class Chain:
         """Return the random stream of the next stage."""
         return np.random.default_rng([*self.seed, self.state.history.stages])
 
-    def advance(self, settings: Settings, dispatcher: Dispatcher) -> None:
-        """Run one stage."""
-        model, jobs = dispatcher.workers.model, count()
+    def context(self, settings: Settings, dispatcher: Dispatcher) -> Context:
+        """Return the context of the next stage, whose jobs a checkpoint stores with this chain."""
+        jobs = count()
 
         def run(job: Job) -> Outcome:
             index, outcome = next(jobs), job.blank()
@@ -60,8 +61,13 @@ class Chain:
                 self.pending[index:] = [(job, outcome)]
             return dispatcher.complete(job, outcome)
 
+        return Context(dispatcher.workers.model.target, settings, self.rng(), run)
+
+    def advance(self, settings: Settings, dispatcher: Dispatcher) -> None:
+        """Run one stage."""
+        model = dispatcher.workers.model
         try:
-            state = stage(Context(model.target, settings, self.rng(), run), self.state)
+            state = stage(self.context(settings, dispatcher), self.state)
         except CalibrationError as error:
             if type(error) is CalibrationError and not error.__cause__:
                 error.__cause__ = _cause_of_failures(model, self.state)
@@ -84,21 +90,34 @@ class Chain:
 def run_chains(
     chains: Sequence[Chain], settings: Settings, dispatcher: Dispatcher, watch: Callable[[], None]
 ) -> None:
-    """Finish every chain, calling ``watch`` now and then. The first error stops them all."""
+    """Finish and review the chains, calling ``watch`` now and then. An error stops them all."""
 
     def finish(chain: Chain) -> None:
         while not chain.done:
             chain.advance(settings, dispatcher)
 
+    def review_all() -> None:
+        # A stream of its own, since the next stage may be the first of another attempt.
+        context = chains[0].context(settings, dispatcher)._replace(rng=chains[0].rng().spawn(1)[0])
+        hints = np.empty((0, context.target.dimension))
+        states = review(context, [chain.state for chain in chains], hints)
+        with dispatcher.lock:
+            for chain, state in zip(chains, states, strict=True):
+                chain.state, chain.pending, chain.restored = state, [], []
+
+    def wait_for(running: set[Future]) -> None:
+        while running:
+            ended, running = wait(running, POLL_SECONDS, FIRST_EXCEPTION)
+            for future in ended:
+                future.result()
+            watch()
+
     threads = min(len(chains), dispatcher.workers.slots)
     with ThreadPoolExecutor(threads, thread_name_prefix="pne-chain") as pool:
         try:
-            running = {pool.submit(finish, chain) for chain in chains}
-            while running:
-                ended, running = wait(running, POLL_SECONDS, FIRST_EXCEPTION)
-                for future in ended:
-                    future.result()
-                watch()
+            while not all(chain.state.attempt.is_final for chain in chains):
+                wait_for({pool.submit(finish, chain) for chain in chains})
+                wait_for({pool.submit(review_all)})
         except BaseException as error:
             dispatcher.workers.stop[0] = True
             if type(error) is KeyboardInterrupt:

@@ -98,7 +98,12 @@ class Checkpoint:
             return
         with lock:
             progress = [
-                (chain.state.history.stages, [outcome.done.sum() for _, outcome in chain.pending])
+                (
+                    chain.state.history.stages,
+                    chain.state.attempt.index,
+                    chain.state.attempt.is_final,
+                    [outcome.done.sum() for _, outcome in chain.pending],
+                )
                 for chain in chains
             ]
             if progress == self._written:

@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 
 from pymc_nonempirical.sampling.chains import Chain, Progress
+from pymc_nonempirical.smc.attempt import Attempt
 from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.history import History, StageRecord
 from pymc_nonempirical.smc.jobs import prior_draws_identity
-from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.particles import as_particles, as_rows
 from pymc_nonempirical.smc.state import Phase, Population, State
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.tuning import Tuning
 
 VERSION = 3
-RECORDS = {"tuning": Tuning, "evidence": RunningEvidence, "history": History}
+RECORDS = {"tuning": Tuning, "evidence": RunningEvidence, "history": History, "attempt": Attempt}
 
 
 def to_arrays(chain: Chain) -> dict[str, Any]:
@@ -31,7 +32,9 @@ def to_arrays(chain: Chain) -> dict[str, Any]:
     state, population = chain.state, chain.state.population
     arrays = {"phase": int(state.phase), "population/walks": as_rows(population.walks)}
     arrays |= {f"population/{name}": getattr(population, name) for name in ("ancestors", "parents")}
-    arrays |= {f"level/{name}": value for name, value in state.level._asdict().items()}
+    level = state.level._asdict()
+    arrays |= {f"branching/{name}": part for name, part in level.pop("branching")._asdict().items()}
+    arrays |= {f"level/{name}": value for name, value in level.items()}
     for record in RECORDS:
         arrays |= {f"{record}/{name}": v for name, v in vars(getattr(state, record)).items()}
     for job, progress in enumerate(chain.progress()):
@@ -42,15 +45,21 @@ def to_arrays(chain: Chain) -> dict[str, Any]:
 def from_arrays(arrays: Mapping[str, Any], version: int, seed: list[int], target: Target) -> Chain:
     """Invert `to_arrays`, for this format or an earlier one."""
     arrays = {name: array if array.ndim else array.item() for name, array in arrays.items()}
-    arrays = _from_format_2(arrays, target) if version == 2 else arrays
+    if version == 2:
+        # Format 2 kept no branches apart, so it may have lost one on its way.
+        if len(target.branches.owners) and arrays["phase"] != _DONE_IN_2:
+            return Chain(seed, State.initial(target))
+        arrays = _from_format_2(arrays, target)
+    read = lambda prefix, names: {n: arrays[f"{prefix}/{n}"] for n in names if n != "branching"}
+    branching = Branching(**read("branching", Branching._fields))
     population = Population(
         as_particles(arrays["population/walks"], target.particle),
-        Level(*(arrays[f"level/{name}"] for name in Level._fields)),
+        Level(**read("level", Level._fields), branching=branching),
         arrays["population/ancestors"],
         arrays["population/parents"],
     )
     records = {
-        record: kind(*(arrays[f"{record}/{field.name}"] for field in fields(kind)))
+        record: kind(**read(record, [field.name for field in fields(kind)]))
         for record, kind in RECORDS.items()
     }
     jobs = takewhile(lambda job: f"pending/{job}/done" in arrays, count())
@@ -58,8 +67,8 @@ def from_arrays(arrays: Mapping[str, Any], version: int, seed: list[int], target
     return Chain(seed, State(Phase(arrays["phase"]), population, **records), restored=restored)
 
 
+_DONE_IN_2 = 2
 _RENAMED_SINCE_2 = {
-    "particles": "population/walks",
     "ancestors": "population/ancestors",
     "parents": "population/parents",
     "temperature": "level/temperature",
@@ -70,7 +79,6 @@ _RENAMED_SINCE_2 = {
     "log_z": "evidence/log_z",
     "variance": "evidence/variance",
     "influence": "evidence/influence",
-    "history": "history/records",
     "path": "history/thresholds",
     "prior_shares": "history/prior_shares",
 }
@@ -84,10 +92,19 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
     if phase == Phase.ANNEALING and not moved.any():
         phase = Phase.PRIOR if len(moved) else Phase.START
     is_measured, constraints = bool(old["tally"].size), len(target.constraints)
+    # The moves added since come last, and the gaps come before what a particle carries.
+    counts, tally = Tuning.initial(target).counts, old["tally"]
+    counts[: len(tally)] = tally if is_measured else 0
+    gaps = [target.particle.fields["gaps"][1] // 8] * len(target.branches.owners)
+    new |= {f"branching/{name}": part for name, part in Branching()._asdict().items()}
+    new |= {f"attempt/{name}": part for name, part in vars(Attempt()).items()}
     new |= {
         "phase": phase,
+        "attempt/is_final": phase == Phase.DONE,
         "level/pooled": False,
-        "tuning/counts": old["tally"] if is_measured else Tuning.initial(target).counts,
+        "population/walks": np.insert(old["particles"], gaps, np.inf, axis=-1),
+        "history/records": np.pad(old["history"], [(0, 0), (0, 1)]),
+        "tuning/counts": counts,
         "tuning/is_measured": is_measured,
         "tuning/screening_failed": bool((moved[:-1] > moved[1:]).any()),
         "history/violations": np.full(constraints, np.nan),

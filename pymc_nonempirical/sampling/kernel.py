@@ -1,5 +1,6 @@
 """`SMCFeatures`: the same engine as a kernel for ``pm.sample_smc``."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -7,13 +8,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pymc as pm
 import xarray as xr
+from joblib import cpu_count
 from pymc.model.core import modelcontext
 from pymc.smc import sampling as pymc_driver
 from pymc.smc.kernels import SMC_KERNEL
 from threadpoolctl import threadpool_limits
 
 from pymc_nonempirical.diagnostics.report import warn_of_problems
-from pymc_nonempirical.sampling.chains import Chain
+from pymc_nonempirical.model.values import Key
+from pymc_nonempirical.sampling.chains import Chain, run_chains
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws
@@ -85,11 +88,22 @@ class SMCFeatures(SMC_KERNEL):
             last = self.chain.state.history.last
             self.beta = 1.0 if self.chain.done else 0.99 * last.temperature * last.constraints_met
             if self.chain.done:
-                self.arrays = record_draws([self.chain], self.draws, dispatcher)
-                values = {v.name: self.arrays["posterior", v.name][0] for v in self.variables}
+                # PyMC wants draws now. They are replaced once all chains have been reviewed.
+                arrays = record_draws([self.chain], self.draws, dispatcher)
+                values = {v.name: arrays["posterior", v.name][0] for v in self.variables}
                 self.var_info = {name: (a.shape[1:], a[0].size) for name, a in values.items()}
                 columns = [array.reshape(self.draws, -1) for array in values.values()]
                 self.tempered_posterior = np.hstack(columns, dtype=float)
+
+    def reviewed(self, chains: Sequence[Chain]) -> dict[Key, np.ndarray]:
+        """Review finished chains together, go on if need be, and return their draws' values."""
+        with (
+            threadpool_limits(1, "blas"),
+            open_workers(self.compiled, cpu_count(), None) as workers,
+        ):
+            dispatcher = Dispatcher(workers, Budget())
+            run_chains(chains, self.settings, dispatcher, lambda: None)
+            return record_draws(chains, self.draws, dispatcher)
 
     def step(self) -> dict[str, float]:
         """Report on the last stage only: PyMC cannot save chains with unequal numbers of rows."""
@@ -104,7 +118,7 @@ class SMCFeatures(SMC_KERNEL):
 
     def sample_settings(self) -> dict[str, Any]:
         """Return the attributes of ``sample_stats``, and the finished chain."""
-        finished = {FINISHED: (self.token, self.chain, self.arrays)}
+        finished = {FINISHED: (self.token, self.chain)}
         attrs = run_attributes(self.compiled, self.settings)
         return {"_n_draws": self.draws, "_n_tune": 0, **attrs, **finished}
 
@@ -119,9 +133,11 @@ def _save_sample_stats(settings: list[dict], stats: Any, count: int, trace: Any,
     """
     if FINISHED not in settings[0]:
         return _pymc_save_sample_stats(settings, stats, count, trace, *rest)
-    (token, *_), chains, parts = zip(*(each.pop(FINISHED) for each in settings), strict=True)
+    (token, *_), chains = zip(*(each.pop(FINISHED) for each in settings), strict=True)
     kernel = _kernels[token]
-    arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    arrays = kernel.reviewed(chains)
+    for own, chain in zip(stats, chains, strict=True):
+        own.update({name: [value] for name, value in chain_statistics(chain.state).items()})
     for chain in trace.chains:
         samples = trace._straces[chain].samples
         samples |= {name: arrays["posterior", name][chain] for name in samples}

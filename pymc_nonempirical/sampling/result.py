@@ -29,8 +29,11 @@ CHAIN_STATISTICS: dict[str, Callable[[State], float]] = {
         state.history.last.failures / max(state.history.last.evaluations, 1)
     ),
     "ancestors": lambda state: state.history.last.ancestors,
-    "capped_stages": lambda state: state.history.total("capped"),
+    "capped_stages": lambda state: state.history.total("capped", state.attempt.index),
     "draw_correlation": lambda state: state.history.last.correlation,
+    "attempts": lambda state: 1 + state.attempt.index,
+    "lost_share": lambda state: state.attempt.lost_share,
+    "shared_error": lambda state: state.attempt.shared_error,
 }
 
 

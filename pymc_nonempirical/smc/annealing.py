@@ -18,6 +18,7 @@ from pymc_nonempirical.smc.history import Mixing
 from pymc_nonempirical.smc.jobs import Job, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.mutation import ANNEALING_SPACING, RECORDS, Plan, move_islands
+from pymc_nonempirical.smc.reference import reference_draws
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import Phase, Population, State
@@ -39,9 +40,13 @@ def population_size(context: Context) -> int:
 
 
 def draw_prior(context: Context, state: State, count: int) -> State:
-    """Replace the particles by independent draws from the prior."""
-    target, _, rng, run = context
-    outcome = run(Job("draw", state.level, walker_seeds(rng, count), target.particle))
+    """Replace the particles by independent draws from the prior, or else the reference."""
+    (target, _, rng, run), reference = context, state.attempt.reference
+    job = Job("draw", state.level, walker_seeds(rng, count), target.particle)
+    if len(reference):
+        starts = reference_draws(reference, count, target.dimension, rng)
+        job = replace(job, kind="evaluate", starts=starts)
+    outcome = run(job)
     population = Population.unrelated(outcome.results, state.level)
     evidence = RunningEvidence.initial(count)
     return state.after(
@@ -54,7 +59,7 @@ def anneal(context: Context, state: State) -> State:
     size = population_size(context)
     if not state.tuning.is_mixed:
         return _resample_and_move(context, state, state.level, size)
-    level = pace_by_slower_island(context, state, _next_level(context, state, state.particles))
+    level = pace_by_slower_island(context, state, _next_level(context, state, state.tempered))
     survivors = _effective_sizes(state, level).min()
     if survivors < _enough(context):
         if larger := size_for_a_plateau(context, state):
@@ -71,7 +76,7 @@ def pace_by_slower_island(context: Context, state: State, level: Level) -> Level
     sizes, enough = _effective_sizes(state, level), _enough(context)
     if not sizes.min() < enough <= sizes.max() / 2:
         return level
-    gentler = _next_level(context, state, np.split(state.particles, 2)[sizes.argmin()])
+    gentler = _next_level(context, state, np.split(state.tempered, 2)[sizes.argmin()])
     return gentler if _effective_sizes(state, gentler).min() >= enough else level
 
 
@@ -129,7 +134,7 @@ def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
 
 def _log_weights(state: State, level: Level) -> np.ndarray:
     """Return the log weights (island, particle) that take the particles to a level."""
-    return schedule.log_weights(state.particles, state.level, level).reshape(2, -1)
+    return schedule.log_weights(state.tempered, state.level, level).reshape(2, -1)
 
 
 def _effective_sizes(state: State, level: Level) -> np.ndarray:

@@ -46,7 +46,9 @@ def scores_of(walks: np.ndarray, with_likelihood: bool) -> np.ndarray:
     return np.concatenate([scores, np.square(scores) / np.sqrt(2)], axis=-1)
 
 
-def measure_autocorrelation(walks: np.ndarray, steps: int, with_likelihood: bool) -> Autocorrelation:
+def measure_autocorrelation(
+    walks: np.ndarray, steps: int, with_likelihood: bool
+) -> Autocorrelation:
     """Measure along walks (walker, record) of particles, with ``steps`` moves between records.
 
     Half of the walkers choose the slowest quantities, and the slowest combination of them (Molgedey

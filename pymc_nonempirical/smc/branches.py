@@ -33,7 +33,9 @@ def next_level(target: Target, particles: np.ndarray, level: Level, keep: float)
     step = _Step(target, possible(particles), level)
     wanted = keep * len(step.particles)
     is_open, matters = step.open_branches()
-    is_settled = level.temperature == 1 and step.meets_every_choice and not step.plain_thresholds.any()
+    is_settled = (
+        level.temperature == 1 and step.meets_every_choice and not step.plain_thresholds.any()
+    )
     is_cut = is_open & (matters | (not is_settled))
     is_spent = ~step.inside.any(axis=0) | (is_settled & ~matters)
     if is_settled and not is_cut.any():

@@ -36,16 +36,19 @@ def collect(context: Context, state: State) -> State:
         np.concatenate([walks, moved.outcome.results], axis=1) if have else moved.outcome.results
     )
 
-    outcomes, evidence = [moved.outcome], state.evidence
+    outcomes, evidence, attempt = [moved.outcome], state.evidence, state.attempt
     correlation = moved.autocorrelation.between_records
     if is_last:
         estimate = evidence.estimate
         if context.target.normalised:
-            budget = state.history.total("evaluations") / BRIDGE_THRIFT
+            budget = state.history.total("evaluations", attempt.index) / BRIDGE_THRIFT
             efficiency = (1 - correlation) / (1 + correlation)
             bridged, evaluated = bridge_islands(context, walks, efficiency, budget)
             outcomes.append(evaluated)
-            estimate = combine(estimate, bridged) if bridged else estimate
+            if bridged:
+                gap, variance = bridged.log_z - estimate.log_z, bridged.variance + estimate.variance
+                attempt = replace(attempt, gap=gap, gap_variance=variance)
+                estimate = combine(estimate, bridged)
         evidence = RunningEvidence.of(estimate)
     return state.after(
         context.target,
@@ -55,4 +58,5 @@ def collect(context: Context, state: State) -> State:
         population=replace(state.population, walks=walks),
         tuning=moved.tuning,
         evidence=evidence,
+        attempt=attempt,
     )

@@ -216,17 +216,31 @@ def step_reversibly(
     return log_ratio + warp_point(table, point, False)
 
 
+@subroutine
+def log_density_at(table: np.ndarray, point: np.ndarray) -> float:
+    """Return the normalised log density at a point, which is warped in place."""
+    dimension, freedom = len(point), _freedom(len(point))
+    constant = math.lgamma((freedom + dimension) / 2) - math.lgamma(freedom / 2)
+    constant -= dimension / 2 * np.log(freedom * np.pi) + warp_point(table, point, True)
+    work = np.empty(int(table[0]) + dimension)
+    return constant + log_mixture(table, point, work[dimension:], work[:dimension])
+
+
+@subroutine
+def draw_one(table: np.ndarray, point: np.ndarray, rng: np.random.Generator) -> None:
+    """Overwrite a point with a draw, which is NaN if it lies beyond a parameter's bounds."""
+    point[:], work = 0, np.empty(int(table[0]) + len(point))
+    step_within_mixture(table, point, 1.0, work[len(point) :], work[: len(point)], rng)
+    if np.isnan(warp_point(table, point, False)):
+        point[:] = np.nan
+
+
 @kernel
 def log_density(table: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Return the normalised log density at each point."""
-    dimension, freedom = points.shape[1], _freedom(points.shape[1])
-    constant = math.lgamma((freedom + dimension) / 2) - math.lgamma(freedom / 2)
-    constant -= dimension / 2 * np.log(freedom * np.pi)
-    result, shares, work = np.empty(len(points)), np.empty(int(table[0])), np.empty(dimension)
+    result, warped = np.empty(len(points)), points.copy()
     for i in range(len(points)):
-        point = points[i].copy()
-        log_slope = warp_point(table, point, True)
-        result[i] = constant - log_slope + log_mixture(table, point, shares, work)
+        result[i] = log_density_at(table, warped[i])
     return result
 
 
@@ -235,14 +249,7 @@ def draw_from(
     table: np.ndarray, count: int, dimension: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw independent points; NaN for those beyond a parameter's bounds."""
-    points, shares, work = (
-        np.zeros((count, dimension)),
-        np.empty(int(table[0])),
-        np.empty(dimension),
-    )
+    points = np.empty((count, dimension))
     for i in range(count):
-        point = points[i]
-        step_within_mixture(table, point, 1.0, shares, work, rng)
-        if np.isnan(warp_point(table, point, False)):
-            point[:] = np.nan
+        draw_one(table, points[i], rng)
     return points

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from pymc_nonempirical.native import abi
-from pymc_nonempirical.native.calls import INTEGERS, VECTOR
+from pymc_nonempirical.native.calls import INTEGERS, VECTOR, call
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc.particles import DISCREPANCIES, LOG_LIKELIHOOD, LOG_PRIOR
 
@@ -90,19 +90,32 @@ class Evaluator(NamedTuple):
     limits: np.ndarray
     temperature: float
     branching: np.ndarray
+    #: The address of a function that evaluates the reference, or else 0, and its table.
+    log_reference: int
+    reference: np.ndarray
     row: np.ndarray
     counts: np.ndarray
 
 
 EVALUATOR = numba.types.NamedTuple(
-    [INTEGERS, VECTOR, numba.float64, VECTOR, VECTOR, INTEGERS], Evaluator
+    [INTEGERS, VECTOR, numba.float64, VECTOR, numba.int64, VECTOR, VECTOR, INTEGERS], Evaluator
 )
+
+
+@subroutine
+def log_tilt(evaluator: Evaluator, position: np.ndarray, results: np.ndarray) -> float:
+    """Return the log of a level's density over prior x likelihood^temperature."""
+    tilt = log_boost(results, evaluator.limits, evaluator.branching)
+    if evaluator.log_reference:
+        log_reference = call(evaluator.log_reference, (evaluator.reference, position))
+        tilt += (1 - evaluator.temperature) * (log_reference - results[LOG_PRIOR])
+    return tilt
 
 
 @subroutine
 def log_density(evaluator: Evaluator, position: np.ndarray, rng: np.random.Generator) -> float:
     """Return the log density of the current level at a position. The move is charged for it."""
-    density, limits, temperature, branching, row, counts = evaluator
+    density, limits, temperature, branching, _, _, row, counts = evaluator
     for j in range(len(position)):
         row[j] = position[j]
     limits[0], results = -np.inf, row[len(position) :]
@@ -110,4 +123,4 @@ def log_density(evaluator: Evaluator, position: np.ndarray, rng: np.random.Gener
     if status in (abi.PRIOR_REJECTED, abi.ABORTED) or not admits(results, limits, False):
         return -np.inf
     tempered = temperature * results[LOG_LIKELIHOOD] if temperature else 0.0
-    return results[LOG_PRIOR] + tempered + log_boost(results, limits, branching)
+    return results[LOG_PRIOR] + tempered + log_tilt(evaluator, position, results)

@@ -1,10 +1,11 @@
 """The record of what each stage of a chain did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.smc.attempt import Attempt
 from pymc_nonempirical.smc.branches import effective_thresholds
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED, FAILED, PROPOSED, VIOLATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
@@ -47,6 +48,7 @@ class StageRecord(NamedTuple):
     #: Importance estimates of log p(y, within the thresholds) and of log P(C), which run low.
     log_z_data: float
     log_z_constraints: float
+    attempt: float
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,21 @@ class History:
     def last(self) -> StageRecord:
         return StageRecord(*self.records[-1])
 
-    def total(self, field: str) -> float:
-        """Sum a field of `StageRecord` over the stages."""
-        return float(np.nansum(self.records[:, StageRecord._fields.index(field)]))
+    def total(self, field: str, attempt: int | None = None) -> float:
+        """Sum a field of `StageRecord` over the stages of one attempt, or of all."""
+        column = self.records[:, StageRecord._fields.index(field)]
+        return float(np.nansum(column if attempt is None else column[self.stages_of(attempt)]))
+
+    def stages_of(self, attempt: int) -> np.ndarray:
+        """Say which stages belong to an attempt."""
+        return self.records[:, StageRecord._fields.index("attempt")] == attempt
+
+    def charged(self, outcomes: list[Outcome]) -> "History":
+        """Add a review's evaluations to the last stage, but not its failures, which lie far out."""
+        records = self.records.copy()
+        column = StageRecord._fields.index("evaluations")
+        records[-1, column] += sum(outcome.count(EVALUATED) for outcome in outcomes)
+        return replace(self, records=records)
 
 
 def record_stage(
@@ -90,12 +104,15 @@ def record_stage(
     level: Level,
     ancestors: int,
     log_z: float,
+    attempt: Attempt,
 ) -> History:
     """Add a stage that ran some jobs, and left these particles at this level."""
     count = lambda column: sum(outcome.count(column) for outcome in outcomes)
     thinned = particles[:: 1 + len(particles) // MOST_SUMMARISED]
     met, fit = meet_constraints(thinned), np.maximum(thinned["log_likelihood"], -1e300)
-    boost = level.log_boost(thinned)
+    # These estimates of other evidences hold only on a path from the prior.
+    boost, is_from_prior = level.log_boost(thinned), not len(attempt.reference)
+    from_prior = log_z if is_from_prior else np.nan
     record = StageRecord(
         level.temperature,
         float(met.mean()),
@@ -106,14 +123,17 @@ def record_stage(
         failures=count(FAILED),
         ancestors=ancestors,
         log_z=log_z,
-        log_z_data=log_z + log_mean_exp((1 - level.temperature) * fit - boost),
-        log_z_constraints=log_z
+        log_z_data=from_prior + log_mean_exp((1 - level.temperature) * fit - boost),
+        log_z_constraints=from_prior
         + log_mean_exp(np.where(met, -level.temperature * fit - boost, -np.inf)),
+        attempt=attempt.index,
     )
     return History(
         np.vstack([history.records, record]),
         np.vstack([history.thresholds, effective_thresholds(target, level)]),
-        _prior_shares(history.prior_shares, target, thinned, level),
+        _prior_shares(history.prior_shares, target, thinned, level)
+        if is_from_prior
+        else history.prior_shares,
         history.violations + sum(outcome.counts[:, VIOLATED:].sum(axis=0) for outcome in outcomes),
     )
 

@@ -16,6 +16,7 @@ from pymc_nonempirical.smc.evaluation import VIOLATED
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves.mixture import ProposalMixture
 from pymc_nonempirical.smc.particles import as_particles
+from pymc_nonempirical.smc.reference import NO_REFERENCE
 from pymc_nonempirical.smc.screen import Screen
 
 
@@ -41,6 +42,8 @@ class Job:
     - ``"evaluate"``: particles at the positions in ``starts``.
     - ``"walk"``: particles, with ``steps`` Metropolis moves between records. The rows in
       ``starts`` are divided equally, in order, among ``proposals``.
+    - ``"climb"``: the best particle that an optimiser finds in ``steps`` evaluations. A row of
+      ``starts`` holds a position, then the scale of each coordinate.
     - ``"gradient"``: as ``"evaluate"``, with the gradient in place of the position. The level's
       thresholds stand for the weights of the constraints' penalties.
     - ``"record"``: the model's named values at the positions in ``starts``.
@@ -48,7 +51,7 @@ class Job:
     With a ``screen``, only some prior draws are evaluated, and each result ends with that chance.
     """
 
-    kind: Literal["draw", "reject", "evaluate", "walk", "gradient", "record"]
+    kind: Literal["draw", "reject", "evaluate", "walk", "climb", "gradient", "record"]
     level: Level
     seeds: np.ndarray
     returns: np.dtype
@@ -57,6 +60,8 @@ class Job:
     steps: int = 1
     proposals: tuple[ProposalMixture, ...] = ()
     screen: Screen | None = None
+    #: For a walk, the table of the density that the level is tempered from; see `reference`.
+    reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
 
     @property
     def walkers(self) -> int:
@@ -84,6 +89,7 @@ class Job:
             *self.level.branching,
             self.records,
             self.steps,
+            self.reference,
         ]
         arrays += [array for mixture in self.proposals for array in mixture[1:]]
         arrays += vars(self.screen).values() if self.screen else []

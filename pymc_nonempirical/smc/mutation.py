@@ -1,5 +1,6 @@
 """Moving the two islands, each by proposals fitted on the other."""
 
+from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
@@ -58,6 +59,9 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     (target, settings, rng, run), (level, starts, records) = context, plan[:3]
     wanted = ceil(settings.effort * plan.spacing * state.tuning.autocorrelation_time)
     steps, moves = min(wanted, settings.most_steps(target)), moves_for(target)
+    # Thresholds may stall for want of moves, but a temperature always gets to 1.
+    if not (state.attempt.index or level.thresholds.any() or level.branching):
+        steps = ceil(min(steps, settings.rough_steps(target)))
     training = training_sets(
         context,
         state.particles,
@@ -66,10 +70,12 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
         plan.efficiency,
         len(starts) * records * steps,
     )
+    training = [replace(each, reference=state.attempt.reference) for each in training]
     probabilities = state.tuning.probabilities(target, moves)
     proposals = tuple(fit_proposals(moves, each, probabilities) for each in training)
     seeds, rows = walker_seeds(rng, len(starts)), as_rows(starts)
-    outcome = run(Job("walk", level, seeds, target.particle, rows, records, steps, proposals))
+    job = Job("walk", level, seeds, target.particle, rows, records, steps, proposals)
+    outcome = run(replace(job, reference=state.attempt.reference))
 
     walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
     measured = measure_autocorrelation(walks, steps, level.temperature > 0)

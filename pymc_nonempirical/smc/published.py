@@ -67,7 +67,9 @@ def published_stage(context: Context, state: State) -> State:
         outcomes.append(move(steps - trial))
 
     walks = np.stack([before[picked][len(kept) :], moving], axis=1)
-    correlation = measure_autocorrelation(walks, steps, True).end_to_end if len(walks) > 3 else np.nan
+    correlation = (
+        measure_autocorrelation(walks, steps, True).end_to_end if len(walks) > 3 else np.nan
+    )
     evidence = replace(
         state.evidence,
         log_z=state.evidence.log_z + log_mean_exp(log_weights),

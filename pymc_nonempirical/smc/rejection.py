@@ -54,7 +54,7 @@ ENOUGH = 0.8
 def by_rejection(context: Context, state: State) -> State | None:
     """Return the next state, or None if annealing is expected to cost less."""
     target, settings = context[:2]
-    if target.has_likelihood or settings.draws == ENDLESS:
+    if target.has_likelihood or settings.draws == ENDLESS or len(state.attempt.reference):
         return None
     count = max(settings.draws, settings.population(target) // RECORDS)
     if tries := _tries_if_plain_wins(context, state):

@@ -1,6 +1,6 @@
 """The sampler's settings, and all else that a stage is given."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -23,6 +23,10 @@ PER_BRANCH = 40
 DRAWS_PER_PARTICLE, LARGEST_POPULATION = 16, 50_000
 # The default cap on the moves between kept particles: ample for a random walk on a Gaussian.
 STEPS_ALLOWED, STEPS_PER_PARAMETER = 300, 50
+# The second and third attempts each multiply the particles by this. Later ones make more moves.
+MORE_PARTICLES, MORE_MOVES = 2, 1.5
+# See `rough_steps`. In more dimensions, no number of draws gives a close fit.
+ROUGH_STEPS, MOST_REFITTED = 16, 30
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15
@@ -93,6 +97,13 @@ class Settings:
     def share_kept(self) -> float:
         return self.keep or PRESET_KEEP.get(self.preset or "", DEFAULT_KEEP)
 
+    def of_attempt(self, index: int, target: Target) -> "Settings":
+        """Return the settings of an attempt, which works harder than those before it."""
+        if not index:
+            return self
+        particles = int(self.population(target) * MORE_PARTICLES ** min(index, 2))
+        return replace(self, particles=particles, effort=min(self.effort * MORE_MOVES, 1000))
+
     def population(self, target: Target) -> int:
         """Return the number of particles to anneal in a chain."""
         if self.preset:
@@ -103,6 +114,15 @@ class Settings:
             PER_BRANCH * len(target.branches.owners),
             min(self.draws // DRAWS_PER_PARTICLE, LARGEST_POPULATION),
         )
+
+    def rough_steps(self, target: Target) -> float:
+        """Return the moves between kept particles beyond which a first attempt does not try.
+
+        A model that needs more is better served by a second attempt, with proposals fitted on the
+        draws of all chains.
+        """
+        is_reviewed = self.draws != ENDLESS and target.dimension <= MOST_REFITTED
+        return self.effort * (ROUGH_STEPS + 2 * target.dimension) if is_reviewed else np.inf
 
     def most_steps(self, target: Target) -> int:
         """Return the cap on the moves between kept particles."""

@@ -12,6 +12,9 @@ from pymc_nonempirical.smc.state import Phase, State
 
 def stage(context: Context, state: State) -> State:
     """Advance a chain that is not yet done."""
+    context = context._replace(
+        settings=context.settings.of_attempt(state.attempt.index, context.target)
+    )
     if state.phase == Phase.START:
         return draw_prior(context, state, population_size(context))
     if state.phase == Phase.COLLECTING:
@@ -29,9 +32,9 @@ def stage(context: Context, state: State) -> State:
 
 def _check_progress(context: Context, state: State) -> None:
     """Raise if the last level is out of reach."""
-    history = state.history
-    reason = schedule.why_out_of_reach(history.thresholds, state.particles["discrepancies"])
-    if history.stages >= context.settings.max_stages:
-        reason = f"It took all of `max_stages`={history.stages}"
+    path = state.history.thresholds[state.history.stages_of(state.attempt.index)]
+    reason = schedule.why_out_of_reach(path, state.particles["discrepancies"])
+    if len(path) >= context.settings.max_stages:
+        reason = f"It took all of `max_stages`={len(path)}"
     if reason:
         raise cannot_finish(context.target, state.population, reason)

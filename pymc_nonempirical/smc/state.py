@@ -3,16 +3,20 @@
 Random numbers come from the chain's seed and the stage's index, so none are stored.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pymc_nonempirical.smc.attempt import Attempt
 from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.history import History, Mixing, record_stage
 from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.particles import positions_of
+from pymc_nonempirical.smc.reference import log_references
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.tuning import Tuning
 
@@ -22,7 +26,7 @@ class Phase(IntEnum):
 
     #: It has no particles yet.
     START = 0
-    #: Its particles are independent draws from the prior, which no move has touched.
+    #: Its particles are independent draws from the prior or the reference, not yet moved.
     PRIOR = 1
     #: Its particles follow some level.
     ANNEALING = 2
@@ -61,12 +65,32 @@ class State:
     tuning: Tuning
     evidence: RunningEvidence
     history: History
+    attempt: Attempt = field(default_factory=Attempt)
 
     @classmethod
     def initial(cls, target: Target) -> "State":
         population = Population.unrelated(np.empty((0, 1), target.particle), target.prior_level())
         evidence = RunningEvidence.initial(0)
         return cls(Phase.START, population, Tuning.initial(target), evidence, History.empty(target))
+
+    def restarted(self, target: Target, attempt: Attempt) -> "State":
+        """Return the start of another attempt. The history goes on."""
+        fresh = State.initial(target)
+        population = replace(fresh.population, level=fresh.level._replace(temperature=0.0))
+        return replace(fresh, population=population, history=self.history, attempt=attempt)
+
+    @cached_property
+    def tempered(self) -> np.ndarray:
+        """The particles, with what the temperature multiplies as their log likelihood."""
+        if not len(self.attempt.reference) or self.level.temperature == 1:
+            return self.particles
+        particles = self.particles.copy()
+        log_reference = log_references(self.attempt.reference, positions_of(particles))
+        is_possible = log_reference > -np.inf
+        particles["log_likelihood"] += particles["log_prior"] - np.where(
+            is_possible, log_reference, np.inf
+        )
+        return particles
 
     @property
     def level(self) -> Level:
@@ -83,6 +107,5 @@ class State:
         state = replace(self, **changes)
         lineages = len(np.unique(state.population.ancestors))
         reached = (state.particles, state.level, lineages, state.evidence.estimate.log_z)
-        return replace(
-            state, history=record_stage(self.history, target, outcomes, mixing, *reached)
-        )
+        history = record_stage(self.history, target, outcomes, mixing, *reached, state.attempt)
+        return replace(state, history=history)

@@ -37,6 +37,10 @@ class Target:
     prior_cost: float = 0.1
     #: Whether the log prior is known to integrate to the mass that prior draws give it.
     normalised: bool = True
+    #: Whether an evaluation draws random numbers.
+    is_noisy: bool = False
+    #: Whether the gradient of the log density is compiled.
+    has_gradient: bool = False
     #: A constraint is evaluated only where all those of lower tiers hold.
     tiers: tuple[int, ...] = ()
     #: Which coordinates are the log odds of a bounded parameter.

@@ -34,7 +34,7 @@ def _spline(knots: np.ndarray, coefficients: np.ndarray, x: float) -> float:
 
 @subroutine
 def transport(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
-    """Map a point, or map it back, in place; return log |dx/dz|, up to the units' constant."""
+    """Map a point, or map it back, in place; return log |dx/dz|."""
     dimension, count = len(point), int(table[0])
     order, centre, unit = table[1:], table[1 + dimension :], table[1 + 2 * dimension :]
     knots, rows = table[1 + 3 * dimension :], table[1 + (3 + count) * dimension :]
@@ -45,7 +45,11 @@ def transport(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
         for s in range(SPLINES):
             parent = int(row[s])
             own, coefficients = knots[max(parent, 0) * count :], row[SPLINES + s * (1 + count) :]
-            value = coefficients[0] if parent < 0 else _spline(own[:count], coefficients, standard[parent])
+            value = (
+                coefficients[0]
+                if parent < 0
+                else _spline(own[:count], coefficients, standard[parent])
+            )
             if s == SCALE_SPLINE:
                 log_scale = value
             else:
@@ -58,25 +62,25 @@ def transport(table: np.ndarray, point: np.ndarray, forward: bool) -> float:
         else:
             standard[i] = mean + point[j] * np.exp(log_scale)
             point[j] = centre[i] + standard[i] * unit[i]
-        total += log_scale
+        total += log_scale + np.log(unit[i])
     return total
 
 
 @kernel
-def transport_all(table: np.ndarray, points: np.ndarray, forward: bool) -> np.ndarray:
-    """Map many points in place, and return log |dx/dz| at each."""
-    dimension = points.shape[1]
-    log_slopes = np.full(len(points), np.log(table[1 + 2 * dimension : 1 + 3 * dimension]).sum())
+def transport_all(table: np.ndarray, points: np.ndarray) -> None:
+    """Map many points in place."""
     for i in range(len(points)):
-        log_slopes[i] += transport(table, points[i], forward)
-    return log_slopes
+        transport(table, points[i], True)
 
 
 def fit_transport(points: np.ndarray, effective: float, order: np.ndarray) -> np.ndarray:
     """Fit the map for an order of the coordinates."""
     ordered = np.sort(points[:, order], axis=0)
     centre, unit = ordered[len(ordered) // 2], spread_of(ordered)
-    x, count = (points[:, order] - centre) / unit, int(np.clip(effective**0.5 / 2, FEWEST_KNOTS, MOST_KNOTS))
+    x, count = (
+        (points[:, order] - centre) / unit,
+        int(np.clip(effective**0.5 / 2, FEWEST_KNOTS, MOST_KNOTS)),
+    )
     ranks = np.linspace(OUTLYING, 1 - OUTLYING, count) * len(ordered)
     knots = ((ordered[ranks.astype(int)] - centre) / unit).T
     clipped = np.clip(x, knots[:, 0], knots[:, -1]).T[..., None]
@@ -103,7 +107,9 @@ def _fit_row(
             coefficients = _regress(design, target, weights)
             residuals = target - design @ coefficients
         # The floor keeps the residuals that happen to be tiny from dominating the logarithms.
-        log_sizes = np.log(np.abs(residuals) + 0.1 * np.median(np.abs(residuals * weights)) / weights + 1e-100)
+        log_sizes = np.log(
+            np.abs(residuals) + 0.1 * np.median(np.abs(residuals * weights)) / weights + 1e-100
+        )
         if (scale_parent := _best_parent(spans, log_sizes, effective)) >= 0:
             of_scale = _regress(bases[scale_parent], log_sizes, np.ones(len(target)))
             weights = np.exp(-bases[scale_parent] @ of_scale)

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from pymc_nonempirical.native.abi import ABORTED, COMPLETE, OUT_OF_RANGE, PRIOR_REJECTED, invoke
-from pymc_nonempirical.native.calls import borrowed, call
+from pymc_nonempirical.native.calls import VECTOR, borrowed, call, entry_point
 from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.streams import reseed
 from pymc_nonempirical.smc.evaluation import (
@@ -16,14 +17,17 @@ from pymc_nonempirical.smc.evaluation import (
     Evaluator,
     admits,
     evaluate,
-    log_boost,
+    log_tilt,
 )
 from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.optimiser import climb
 from pymc_nonempirical.smc.particles import LOG_LIKELIHOOD, LOG_PRIOR, as_rows
+from pymc_nonempirical.smc.reference import log_reference_by_address
 from pymc_nonempirical.smc.screen import NO_SCREEN, chance_of_evaluation
 
 # Counts are integers, so `_refresh`'s fractions are counted in this unit.
 REFRESHED_UNIT = 2.0**-24
+BY_ADDRESS = numba.float64(VECTOR, VECTOR)
 
 
 class Machine(NamedTuple):
@@ -53,17 +57,16 @@ def run_walkers(machine: Machine, job: Job) -> tuple[Outcome, float]:
         [mixture] = job.proposals
         thresholds, boosts, starts = level.branching
         branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
-        walk = (
-            level.temperature,
-            level.pooled,
-            branching.ravel(),
-            job.steps,
-            np.empty((4, rows.shape[-1])),
-        )
+        is_tilted = len(job.reference) and level.temperature < 1
+        address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
+        tilt = (branching.ravel(), address, job.reference)
+        walk = (level.temperature, level.pooled, tilt, job.steps, np.empty((4, rows.shape[-1])))
         proposals = mixture.for_kernels()
         status = _walk(
             machine, proposals, limits, walk, job.starts, job.seeds, rows, outcome.counts
         )
+    elif job.kind == "climb":
+        status = _climb_all(machine, job, outcome)
     elif job.kind in ("gradient", "record"):
         controls = np.append(level.temperature, level.thresholds)
         status = _record(machine, controls, job.starts, job.seeds, rows)
@@ -75,6 +78,32 @@ def run_walkers(machine: Machine, job: Job) -> tuple[Outcome, float]:
         )
     outcome.done[:] = status == COMPLETE
     return outcome, status
+
+
+class _AbortedError(Exception):
+    pass
+
+
+def _climb_all(machine: Machine, job: Job, outcome: Outcome) -> float:
+    """Run an optimiser from each start."""
+    limits, screen = np.append(-np.inf, job.level.thresholds), (False, *NO_SCREEN.for_kernels())
+    seeds = np.repeat(job.seeds[:1], 1 + machine.dimension, axis=0)
+
+    def evaluate_all(positions: np.ndarray) -> np.ndarray:
+        particles = np.zeros((len(positions), 1), job.returns)
+        where = (positions, screen, seeds[: len(positions)], as_rows(particles), outcome.counts)
+        if _fill(machine, limits, False, *where) == ABORTED:
+            raise _AbortedError
+        return particles[:, 0]
+
+    steps = job.steps // (1 + machine.dimension)
+    try:
+        for walker, row in enumerate(job.starts):
+            seeds[:] = job.seeds[walker]
+            outcome.results[walker] = climb(evaluate_all, *np.split(row, 2), steps)
+    except _AbortedError:
+        return ABORTED
+    return COMPLETE
 
 
 @kernel
@@ -155,21 +184,21 @@ def _walk(
 ) -> float:
     """Make Metropolis-Hastings moves, each by a proposal picked independently at random."""
     held = borrowed((machine, proposals, limits, walk, all_counts))
-    machine, proposals, limits, (temperature, pooled, branching, steps, work), all_counts = held
+    machine, proposals, limits, (temperature, pooled, tilt, steps, work), all_counts = held
     density, prior, dimension, has_likelihood, rng, rng_state, branches = machine[:7]
     stop, allowance, culprit = machine[7:]
     addresses, own_evaluations, scales, cumulative, bounds, tables, spread = proposals
     tempered = has_likelihood and temperature > 0
-    prior_decides = not tempered and not len(branching)
+    prior_decides = not tempered and not len(tilt[0]) and not tilt[1]
     current, candidate, born = work[0], work[1], work[2, :dimension]
     here, there = current[:dimension], candidate[:dimension]
     at_here, at_there = current[dimension:], candidate[dimension:]
-    evaluations = 0
+    evaluations, level = 0, Evaluator(density, limits, temperature, *tilt, work[3], all_counts[0])
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)
         born[:] = -steps
-        boost_here = log_boost(at_here, limits, branching)
+        tilt_here = log_tilt(level, here, at_here)
         for record in range(rows.shape[1]):
             for step in range(record * steps, (record + 1) * steps):
                 if stop[0] or evaluations >= allowance:
@@ -186,9 +215,7 @@ def _walk(
                     table = tables[bounds[chosen, 0] : bounds[chosen, 1]]
                     if own_evaluations[chosen]:
                         evaluations -= counts[EVALUATED]
-                        evaluator = Evaluator(
-                            density, limits, temperature, branching, work[3], counts
-                        )
+                        evaluator = Evaluator(density, limits, temperature, *tilt, work[3], counts)
                         arguments = (here, there, scales[chosen], table, rng, evaluator)
                         log_ratio = call(addresses[chosen], arguments)
                         evaluations += counts[EVALUATED]
@@ -216,9 +243,9 @@ def _walk(
                     continue
                 if tempered:
                     reached += temperature * (at_there[LOG_LIKELIHOOD] - at_here[LOG_LIKELIHOOD])
-                boost_there = log_boost(at_there, limits, branching)
-                if reached + boost_there - boost_here > needed:
-                    boost_here = boost_there
+                tilt_there = log_tilt(level, there, at_there)
+                if reached + tilt_there - tilt_here > needed:
+                    tilt_here = tilt_there
                     counts[ACCEPTED] += 1
                     refreshed = _refresh(born, step, here, there, spread)
                     counts[REFRESHED] += int(refreshed / steps / REFRESHED_UNIT)

@@ -8,10 +8,13 @@ from scipy import stats
 import pymc_nonempirical as pne
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.smc import densities
+from pymc_nonempirical.smc.attempt import fit_reference
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves import Move, TrainingSet, log_density
 from pymc_nonempirical.smc.moves.generic import RANDOM_WALK, moves_for
+from pymc_nonempirical.smc.reference import log_references, reference_draws
+from pymc_nonempirical.smc.search import Region
 from pymc_nonempirical.smc.target import Target
 from tests.smc.invariance import apply_move, same_distribution, walk
 
@@ -41,7 +44,10 @@ def exact(count, rng):
 
 def badly_fitted(rng):
     points = exact(1000, rng) @ np.triu(np.full((4, 4), 0.6)) + [0.5, -0.3, 0, 0.4]
-    return TrainingSet(points, 1000, LEVEL, bounded=BOUNDED)
+    points[:, 3] += 0.3 * points[:, 0] ** 2
+    training = TrainingSet(points, 1000, LEVEL, bounded=BOUNDED)
+    region = Region(TrainingSet(points[:100] / 2, 100, LEVEL).density("plain", mixture=False), 0.0)
+    return replace(training, reference=fit_reference(training, ["copula"], [region], 0.0))
 
 
 @pytest.mark.parametrize("move", PROPOSALS, ids=lambda move: f"{move.name} {move.scales[0]}")
@@ -99,3 +105,32 @@ def test_a_fitted_density_is_that_of_its_draws(space, seed):
     assert table[0] > 1
     assert weights.mean() == pytest.approx(1, abs=4 * weights.std() / len(weights) ** 0.5)
     assert weights.std() < 10
+
+
+def test_a_reference_is_the_density_of_its_draws(seed):
+    rng = np.random.default_rng(seed)
+    training = badly_fitted(rng)
+    points = reference_draws(training.reference, 100_000, 4, rng)
+    narrow = stats.multivariate_normal(training.points.mean(axis=0), np.cov(training.points.T) / 4)
+    weights = np.nan_to_num(
+        np.exp(narrow.logpdf(points) - log_references(training.reference, points))
+    )
+    assert weights.mean() == pytest.approx(1, abs=4 * weights.std() / len(weights) ** 0.5)
+    assert weights.std() < 10
+
+
+@pytest.mark.parametrize("scale", [0, 1])
+def test_switching_keeps_the_distribution(scale, seed):
+    rng = np.random.default_rng(seed)
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=3)
+        pne.Constraint("either", (x[0] > 1) | (x[0] + x[1] > 2) | (x[2] ** 2 > 3))
+    compiled = CompiledModel(model, var_names=[])
+    gaps = lambda x: np.column_stack([1 - x[:, 0], 2 - x[:, 0] - x[:, 1], 3 - x[:, 2] ** 2])
+    draw = lambda: (x := rng.normal(size=(50_000, 3)))[gaps(x).min(axis=1) < 0][:10_000]
+    points, level = draw()[:1000], compiled.target.final_level()
+    training = TrainingSet(1.2 * points + 0.2, 1000, level, gaps=gaps(points))
+    move = replace(moves_for(compiled.target)[-1], scales=(scale,))
+    moved, accepted = apply_move(compiled, move, training, draw(), 20, rng)
+    assert move.name == "switch branch" and accepted > len(moved)
+    assert same_distribution(moved, draw())

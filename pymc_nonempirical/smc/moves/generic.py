@@ -6,12 +6,11 @@ from pymc_nonempirical.smc.densities import (
     step_reversibly,
     unwarp_one,
     warp_one,
-    warp_point,
 )
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
 from pymc_nonempirical.smc.moves.switching import switching_move
+from pymc_nonempirical.smc.reference import draw_reference, log_reference, random_part, step_in_part
 from pymc_nonempirical.smc.target import Target
-from pymc_nonempirical.smc.transport import transport
 
 # The best step of a random walk on a Gaussian, times sqrt(dimension) (Gelman et al. 1996).
 OPTIMAL_STEP = 2.38
@@ -20,6 +19,8 @@ WIDENING = 1.1
 # Differential evolution takes its differences among about this many points, and varies the length
 # of its steps by this standard deviation of the logarithm.
 ARCHIVE_SIZE, STEP_JITTER = 500, 0.4
+# Only the reference may know how to get from one region to another, so it keeps this share.
+REFERENCE_SHARE = 0.3
 
 
 def crank_nicolson(
@@ -33,10 +34,17 @@ def transported_step(
     here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Make a `crank_nicolson` step behind a learned map, so that it follows a ridge or a funnel."""
-    warp, mapping = table[2:], table[2 + int(table[0]) :]
-    log_ratio = -warp_point(warp, there, True) - transport(mapping, there, True)
-    log_ratio += step_reversibly(mapping[int(table[1]) :], there, scale, rng)
-    return log_ratio + transport(mapping, there, False) + warp_point(warp, there, False)
+    return step_in_part(table, there, scale, rng)
+
+
+def reference_step(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Draw from the reference, which reaches every region found; below scale 1, step in a part."""
+    if scale < 1:
+        return step_in_part(random_part(table, rng), there, scale, rng)
+    draw_reference(table, there, rng)
+    return log_reference(table, here) - log_reference(table, there)
 
 
 def redraw_coordinates(
@@ -104,13 +112,17 @@ def _archive(training: TrainingSet) -> np.ndarray:
     return training.points[:: 1 + len(training.points) // ARCHIVE_SIZE].ravel()
 
 
+def _reference(training: TrainingSet) -> np.ndarray | None:
+    return training.reference if len(training.reference) else None
+
+
 RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
 
 
 def is_global(move: Move, scale: float) -> bool:
     """Say whether a proposal lands far from the particle, whatever its surroundings."""
-    far = [(None, 1), (crank_nicolson, 1), (transported_step, 1), (differential_evolution, 0)]
-    return (move.propose, scale) in far
+    far = [(None, 1), (crank_nicolson, 1), (transported_step, 1), (reference_step, 1)]
+    return (move.propose, scale) in [*far, (differential_evolution, 0)]
 
 
 def spaces_for(target: Target) -> list[str]:
@@ -138,11 +150,19 @@ def moves_for(target: Target) -> list[Move]:
     return [
         *(fitted(space, mixture=False) for space in spaces_for(target)),
         *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
-        *map(mapped, [False, True][: 2 * (dimension > 1)]),
         Move("redraw", redraw_coordinates, lambda training: training.warp, subsets),
         Move("nudge", nudge_coordinate, lambda training: training.spread, (1, 0.1)),
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),
         Move("prior", None, lambda training: np.empty(0), cost=target.prior_cost),
         *target.moves,
+        *map(mapped, [False, True][: 2 * (dimension > 1)]),
+        Move(
+            "reference",
+            reference_step,
+            _reference,
+            (1, 0.4),
+            1 + dimension / 2,
+            share=REFERENCE_SHARE,
+        ),
         *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
     ]

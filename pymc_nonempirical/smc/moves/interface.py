@@ -1,20 +1,23 @@
 """What a move is, and what it is fitted on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from pymc_nonempirical.smc import fitting
-from pymc_nonempirical.smc.densities import natural_warp, warp_all
+from pymc_nonempirical.smc.densities import log_density, natural_warp, warp_all
 from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.reference import NO_REFERENCE, as_part
 from pymc_nonempirical.smc.transport import fit_transport, transport_all
 
 # Rough microseconds to fit a map, for each coordinate and before the cost of the points.
 TRANSPORT_COST = 300
 # In more dimensions, a map takes longer to apply than it saves.
 MOST_TRANSPORTED = 100
+# About this many points choose between densities.
+JUDGES = 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class TrainingSet:
     bounded: tuple[bool, ...] = ()
     #: (point, branch): the signed gap to each branch of the model's alternatives and doubts.
     gaps: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    #: The table of the density that annealing started from, if that is not the prior.
+    reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -51,11 +56,14 @@ class TrainingSet:
             self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
         return self._fitted[key]
 
-    def transported(self, backwards: bool) -> np.ndarray | None:
-        """Return the table of a density behind a learned map, if the budget buys one.
+    def best_density(self, spaces: Sequence[str], points: np.ndarray) -> np.ndarray:
+        """Return the table of the fitted density under which some points are most probable."""
+        options = [self.density(space, mixture=m) for space in spaces for m in (False, True)]
+        judges = np.ascontiguousarray(points[:: 1 + len(points) // JUDGES])
+        return options[np.nanargmax([log_density(table, judges).mean() for table in options])]
 
-        It holds the sizes of the first two of: a natural warp, the map, and the density.
-        """
+    def transported(self, backwards: bool) -> np.ndarray | None:
+        """Return a `reference` part with a learned map, if the budget buys one."""
         count, dimension = self.points.shape
         cost = dimension * (TRANSPORT_COST + count * (0.5 + 0.01 * dimension))
         if not 1 < dimension <= MOST_TRANSPORTED or cost > self.budget:
@@ -64,9 +72,9 @@ class TrainingSet:
             warp, order = natural_warp(self.bounded or (False,) * dimension), np.arange(dimension)
             points = warp_all(warp, self.points)
             table = fit_transport(points, self.effective, order[:: -1 if backwards else 1])
-            transport_all(table, points, True)
+            transport_all(table, points)
             density = replace(self, points=points).density("copula", mixture=False)
-            self._fitted[key] = np.concatenate([[len(warp), len(table)], warp, table, density])
+            self._fitted[key] = as_part(density, warp, table)
         return self._fitted[key]
 
     @cached_property

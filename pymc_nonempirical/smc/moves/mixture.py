@@ -45,7 +45,12 @@ def fit_proposals(
     repeats = [len(move.scales) for move in moves]
     cumulative = np.cumsum(probabilities * np.repeat([t is not None for t in fitted], repeats))
     return ProposalMixture(
-        tuple(move.propose for move in moves for _ in move.scales),
+        # A move that sits out need not be compiled.
+        tuple(
+            None if t is None else m.propose
+            for m, t in zip(moves, fitted, strict=True)
+            for _ in m.scales
+        ),
         np.repeat([move.evaluations for move in moves], repeats),
         np.concatenate([move.scales for move in moves], dtype=float),
         cumulative / cumulative[-1],

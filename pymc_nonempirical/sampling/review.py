@@ -1,0 +1,130 @@
+"""Reviewing finished chains together, and starting them again if the signs say they are wrong."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from pymc_nonempirical.diagnostics.precision import evidence_is_spread, precision_of
+from pymc_nonempirical.smc.attempt import Attempt, fit_reference
+from pymc_nonempirical.smc.autocorrelation import scores_of
+from pymc_nonempirical.smc.bridging import log_prior_mass
+from pymc_nonempirical.smc.evidence import log_mean_exp
+from pymc_nonempirical.smc.jobs import Outcome
+from pymc_nonempirical.smc.moves.generic import spaces_for
+from pymc_nonempirical.smc.moves.interface import TrainingSet
+from pymc_nonempirical.smc.mutation import DRAW_SPACING
+from pymc_nonempirical.smc.particles import positions_of
+from pymc_nonempirical.smc.search import Known, Region, Search
+from pymc_nonempirical.smc.settings import Context
+from pymc_nonempirical.smc.state import State
+
+# A run makes at most this many attempts, and starts none after this multiple of the first's work.
+MOST_ATTEMPTS, MOST_WORK = 5, 8
+# The search may take this many microseconds, but between these shares of the first attempt's work.
+SEARCH_TIME, SEARCH_SHARES = 30_000, (0.08, 0.3)
+# The review looks at about this many draws, which have this share as their effective size.
+MOST_DRAWS, EFFICIENCY = 8000, 0.5
+# The microseconds that a fit may take in a review that may find nothing.
+QUICK_FIT = 3000
+# Two estimates of the log evidence clash if they differ by this much and this many standard errors.
+LEAST_CLASH, CLASH_ERRORS = 0.2, 3.5
+# Islands differ if their means are this many standard deviations apart, beyond doubt.
+ISLANDS_APART = 0.1
+# The evidence has settled if an attempt changes its logarithm by less than this.
+SETTLED = 0.04
+
+
+class Signs(NamedTuple):
+    """What suggests that an attempt is wrong."""
+
+    regions: list[Region]
+    #: By how much the annealed and the bridged evidence differ, if beyond chance, or else 0.
+    clash: float
+    chains_disagree: bool
+    is_unsettled: bool
+
+
+def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
+    """Return the same chains with their attempt marked as final, or else ready for another."""
+    target, settings = context[:2]
+    if settings.preset or all(np.isnan(state.history.last.steps) for state in states):
+        # Rejection is exact, and the presets are as published.
+        return [_ended(state) for state in states]
+    thinned = [s.particles[:: 1 + len(states) * len(s.particles) // MOST_DRAWS] for s in states]
+    draws = np.stack([part[: min(map(len, thinned))] for part in thinned])
+    points, level = positions_of(draws.reshape(-1)), target.final_level()
+    training = TrainingSet(points, EFFICIENCY * len(points), level, QUICK_FIT, target.bounded)
+    estimates = np.array([state.evidence.estimate for state in states])
+
+    log_z = log_mean_exp(estimates[:, 0])
+    outcomes: list[Outcome] = []
+    log_mass = 0.0 if target.normalised else log_prior_mass(context, outcomes)
+    regions: list[Region] = []
+    if target.has_likelihood and not target.is_noisy and np.isfinite(log_mass):
+        density = training.best_density(spaces_for(target), points)
+        known, work = Known(draws.reshape(-1), density, log_z + log_mass), sum(_work(states, 0))
+        budget = np.clip(SEARCH_TIME / target.cost, *(share * work for share in SEARCH_SHARES))
+        search = Search(context, known, budget)
+        regions = search.lost_regions(hints, search.prior_positions())
+        outcomes += search.outcomes
+
+    gaps = np.array([(state.attempt.gap, state.attempt.gap_variance) for state in states])
+    disagree = precision_of(scores_of(draws, True)).island_spread > ISLANDS_APART
+    disagree |= evidence_is_spread(estimates[:, 0], np.sqrt(estimates[:, 1]))
+    signs = Signs(
+        regions,
+        _clash(gaps[~np.isnan(gaps[:, 0])]),
+        disagree,
+        _is_unsettled(context, states, log_z),
+    )
+    index, log_excess = (
+        states[0].attempt.index,
+        logsumexp([-np.inf, *(r.log_excess for r in regions)]),
+    )
+    log_lost = float(np.logaddexp(0, log_excess))
+    spent = sum(state.history.total("evaluations") for state in states)
+    may_go_on = index + 1 < MOST_ATTEMPTS and spent < MOST_WORK * sum(_work(states, 0))
+    if any(signs) and may_go_on and np.isfinite(log_mass):
+        thorough = replace(training, budget=np.inf)
+        reference = fit_reference(thorough, spaces_for(target), regions, log_mass)
+        states = [
+            state.restarted(target, Attempt(index + 1, reference, log_z + log_lost))
+            for state in states
+        ]
+    else:
+        change = log_z - states[0].attempt.expected if index and signs.is_unsettled else 0
+        error = float(np.linalg.norm([signs.clash, log_lost, change]))
+        states = [_ended(state, float(expit(log_excess)), error) for state in states]
+    return [replace(states[0], history=states[0].history.charged(outcomes)), *states[1:]]
+
+
+def _work(states: Sequence[State], attempt: int) -> list[float]:
+    return [state.history.total("evaluations", attempt) for state in states]
+
+
+def _clash(gaps: np.ndarray) -> float:
+    """Return the mean of some (gap, variance) if it is beyond chance, or else 0."""
+    if not len(gaps):
+        return 0.0
+    # Annealing is unbiased for the evidence, and not for its logarithm.
+    gap, error = -log_mean_exp(-gaps[:, 0]), np.sqrt(gaps[:, 1].mean() / len(gaps))
+    return abs(gap) if abs(gap) > max(LEAST_CLASH, CLASH_ERRORS * error) else 0.0
+
+
+def _is_unsettled(context: Context, states: Sequence[State], log_z: float) -> bool:
+    """Say whether an attempt with proposals fitted on these draws might end elsewhere."""
+    (target, settings), attempt = context[:2], states[0].attempt
+    if attempt.index:
+        errors = [state.evidence.estimate.variance for state in states]
+        return abs(log_z - attempt.expected) > max(SETTLED, CLASH_ERRORS * np.sqrt(np.mean(errors)))
+    time = np.mean([state.tuning.autocorrelation_time for state in states])
+    is_slow = settings.effort * DRAW_SPACING * time > settings.rough_steps(target) / 2
+    return is_slow or any(state.history.total("capped") for state in states)
+
+
+def _ended(state: State, lost_share: float = 0.0, shared_error: float = 0.0) -> State:
+    found = {"lost_share": lost_share, "shared_error": shared_error}
+    return replace(state, attempt=replace(state.attempt, is_final=True, **found))

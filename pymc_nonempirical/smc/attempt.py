@@ -1,0 +1,52 @@
+"""Annealing again, with more effort, from a reference fitted to all that a run has found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import expit, logsumexp, softmax
+
+from pymc_nonempirical.smc.moves.interface import TrainingSet
+from pymc_nonempirical.smc.reference import NO_REFERENCE, as_part, as_reference
+from pymc_nonempirical.smc.search import Region
+
+# The lost regions together get between these shares of a reference, whatever their estimated mass.
+LEAST_FOR_REGIONS, MOST_FOR_REGIONS = 0.25, 0.75
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One passage of a chain from its start to its draws, and what the review of it found."""
+
+    index: int = 0
+    #: The table of the density that it starts from, or none for the prior.
+    reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
+    #: The log evidence that the attempt before it, and its search, led one to expect.
+    expected: float = np.nan
+    #: The bridged log evidence less the annealed one, and the variance of that difference.
+    gap: float = np.nan
+    gap_variance: float = np.nan
+    #: Whether the review has ended the run.
+    is_final: bool = False
+    #: The share of the mass that the search found outside the draws.
+    lost_share: float = 0.0
+    #: An error in the log evidence that all chains may share.
+    shared_error: float = 0.0
+
+
+def fit_reference(
+    training: TrainingSet, spaces: Sequence[str], regions: Sequence[Region], log_mass: float
+) -> np.ndarray:
+    """Return a sum of the fits to some draws and of the regions that they lack, with this mass."""
+    parts = [as_part(training.best_density(spaces, training.points))]
+    parts += [as_part(training.density("plain", mixture=False))]
+    parts += [part for order in (False, True) if (part := training.transported(order)) is not None]
+    weights = np.ones(len(parts)) / len(parts)
+    if regions:
+        excess = np.array([region.log_excess for region in regions])
+        share = np.clip(expit(logsumexp(excess)), LEAST_FOR_REGIONS, MOST_FOR_REGIONS)
+        # Half by mass and half equally, since the masses are rough.
+        own = (softmax(excess) + 1 / len(regions)) / 2
+        parts += [as_part(region.density) for region in regions]
+        weights = np.concatenate([(1 - share) * weights, share * own])
+    return as_reference(parts, np.log(weights) + log_mass)
