@@ -46,7 +46,7 @@ class Constraint(Distribution):
         multiplies the density by ``confidence`` where it holds and ``1 - confidence`` elsewhere.
         From 0.5 to 0.999.
     moves : callable, optional
-        Makes moves that know this constraint's structure; see the page on the method.
+        Makes moves that know this constraint's structure; see the page on contributing.
 
     Examples
     --------

@@ -182,12 +182,12 @@ def test_optimize_finds_the_mode_in_the_variables_own_units(seed):
 
 
 @pytest.mark.slow
-def test_optimize_meets_a_cheap_constraint_and_then_a_dear_one(seed):
+def test_optimize_meets_a_cheap_constraint_and_then_an_expensive_one(seed):
     with pm.Model():
         x, y = pm.Normal("x"), pm.Normal("y")
-        dear = pytensor.wrap_py([pt.dscalar], [pt.dscalar])(lambda y: 1000 * y)
+        expensive = pytensor.wrap_py([pt.dscalar], [pt.dscalar])(lambda y: 1000 * y)
         pne.Constraint("cheap", x >= 4)
-        pne.Constraint("dear", dear(y) >= 5000)
+        pne.Constraint("expensive", expensive(y) >= 5000)
         point = cil.optimize(generations=200, random_seed=seed).point
         assert (point["x"], point["y"]) == pytest.approx((4, 5), abs=0.01)
         pne.Constraint("never", x**2 <= -1)

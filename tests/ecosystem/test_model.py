@@ -22,16 +22,16 @@ def sample(model, seed, **options):
 def assert_matches(idata, growth, matrices, weights, signs=SIGNS):
     """Compare the evidence, means and spreads with those of weighted prior draws."""
     truth, drawn = np.hstack([growth, matrices[:, signs != 0]]), webs.parameters(idata)
-    worth = weights.sum() ** 2 / np.square(weights, dtype=float).sum()
+    effective = weights.sum() ** 2 / np.square(weights, dtype=float).sum()
     estimate = pne.evidence(idata)
     assert estimate.se < 0.1
     assert estimate.log_z == pytest.approx(
-        np.log(weights.mean()), abs=4 * np.hypot(estimate.se, worth**-0.5)
+        np.log(weights.mean()), abs=4 * np.hypot(estimate.se, effective**-0.5)
     )
     mean = np.average(truth, 0, weights)
     sd = np.sqrt(np.average((truth - mean) ** 2, 0, weights))
     # At least half of the members must be effective.
-    error = np.sqrt(2 / len(drawn) + 1 / worth)
+    error = np.sqrt(2 / len(drawn) + 1 / effective)
     assert (abs(drawn.mean(axis=0) - mean) < 4.5 * error * sd).all()
     assert (abs(drawn.std(axis=0) - sd) < 4.5 * error * sd).all()
 

@@ -51,7 +51,7 @@ def test_nothing_is_simulated_past_the_prior_or_a_cheaper_constraint(seed):
     calls = []
     with pm.Model():
         x = pm.Uniform("x", -4, 4, default_transform=None)
-        pne.Constraint("dear", python_op(lambda x: calls.append(x) or x)(x) >= 3.99)
+        pne.Constraint("expensive", python_op(lambda x: calls.append(x) or x)(x) >= 3.99)
         pne.Constraint("cheap", x >= 3.5)
         idata = pne.sample(cores=1, random_seed=seed, **SMALL)
     assert 3.5 <= min(calls) <= max(calls) <= 4
