@@ -48,7 +48,7 @@ class Constraint(Distribution):
         Blurs each limit by normal noise of this standard deviation, so that the density is
         multiplied by the chance that the statement holds.
     moves : callable, optional
-        Makes moves that know this constraint's structure; see the page on the method.
+        Makes moves that know this constraint's structure; see the page on contributing.
 
     Examples
     --------
