@@ -18,6 +18,7 @@ PRIOR_GROUPS = {"posterior": "prior"} | {
         "constraint_margins",
         "constraint_bounds",
         "statements_hold",
+        "statements_hold",
         "smc",
     )
 }

@@ -34,7 +34,7 @@ def choices_in(statement: Variable, grader: Grader) -> list[Variable]:
     ]
     choices = [gaps for *_, gaps in parts if gaps.type.shape[-1] != 1]
     plain = [grader(*part).sum() for *part, gaps in parts if gaps.type.shape[-1] == 1]
-    return choices + [sum(plain)[None]] * bool(plain) if choices and plain else choices
+    return choices + [reduce(pt.add, plain)[None]] if choices and plain else choices
 
 
 def sides_of(statement: Variable, grader: Grader) -> Variable:
@@ -84,7 +84,8 @@ def _branches(statement: Variable, negated: bool, grader: Grader) -> Variable:
         return _branches(operands[0], negated, grader).dimshuffle(*op.new_order, operands[0].ndim)
     if word == "any":
         gaps = _branches(operands[0], negated, grader)
-        axes = range(gaps.ndim - 1) if op.axis is None else op.axis
+        axis = statement.owner.op.axis
+        axes = range(gaps.ndim - 1) if axis is None else axis
         kept = [axis for axis in range(gaps.ndim - 1) if axis not in axes]
         gaps = gaps.transpose(*kept, *axes, gaps.ndim - 1)
         return pt.join_dims(gaps, len(kept))

@@ -22,7 +22,7 @@ from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.identity import environment
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.checkpoint_format import VERSION, from_arrays, to_arrays
-from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
+from pymc_nonempirical.smc.particles import positions_of, possible
 
 FORMAT = "pymc_nonempirical checkpoint"
 PROBES = 3
@@ -192,8 +192,9 @@ class Checkpoint:
         return len(then) == len(now) and self._agree(then[:, : now.shape[1]], now)
 
     def _behaviour_at(self, probes: np.ndarray) -> np.ndarray:
-        rows = as_rows(self.model.behaviour(probes.astype(float)))
-        return rows[:, self.model.target.dimension :]
+        found = self.model.behaviour(probes.astype(float))
+        names = ("log_prior", "log_likelihood", "discrepancies", "carried")
+        return np.column_stack([found[name] for name in names])
 
     def _check_particles(self, particles: np.ndarray) -> None:
         """Evaluate some stored particles again, since they lie where the model matters."""

@@ -18,7 +18,7 @@ from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.history import History, StageRecord
 from pymc_nonempirical.smc.jobs import prior_draws_identity
 from pymc_nonempirical.smc.level import Branching, Level
-from pymc_nonempirical.smc.particles import as_particles, as_rows
+from pymc_nonempirical.smc.particles import DISCREPANCIES, as_particles, as_rows
 from pymc_nonempirical.smc.state import Phase, Population, State
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.tuning import Tuning
@@ -95,7 +95,7 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
     # The moves added since come last, and the gaps come before what a particle carries.
     counts, tally = Tuning.initial(target).counts, old["tally"]
     counts[: len(tally)] = tally if is_measured else 0
-    gaps = [target.particle.fields["gaps"][1] // 8] * len(target.branches.owners)
+    gaps = [target.dimension + DISCREPANCIES + constraints] * len(target.branches.owners)
     new |= {f"branching/{name}": part for name, part in Branching()._asdict().items()}
     new |= {f"attempt/{name}": part for name, part in vars(Attempt()).items()}
     new |= {

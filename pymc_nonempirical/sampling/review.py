@@ -24,7 +24,7 @@ from pymc_nonempirical.smc.state import State
 # A run makes at most this many attempts, and starts none after this multiple of the first's work.
 MOST_ATTEMPTS, MOST_WORK = 5, 8
 # The search may take this many microseconds, but between these shares of the first attempt's work.
-SEARCH_TIME, SEARCH_SHARES = 30_000, (0.08, 0.3)
+SEARCH_TIME, LEAST_SEARCH, MOST_SEARCH = 30_000, 0.08, 0.3
 # The review looks at about this many draws, which have this share as their effective size.
 MOST_DRAWS, EFFICIENCY = 8000, 0.5
 # The microseconds that a fit may take in a review that may find nothing.
@@ -66,7 +66,7 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     if target.has_likelihood and not target.is_noisy and np.isfinite(log_mass):
         density = training.best_density(spaces_for(target), points)
         known, work = Known(draws.reshape(-1), density, log_z + log_mass), sum(_work(states, 0))
-        budget = np.clip(SEARCH_TIME / target.cost, *(share * work for share in SEARCH_SHARES))
+        budget = work * np.clip(SEARCH_TIME / target.cost / work, LEAST_SEARCH, MOST_SEARCH)
         search = Search(context, known, budget)
         regions = search.lost_regions(hints, search.prior_positions())
         outcomes += search.outcomes
@@ -122,9 +122,11 @@ def _is_unsettled(context: Context, states: Sequence[State], log_z: float) -> bo
         return abs(log_z - attempt.expected) > max(SETTLED, CLASH_ERRORS * np.sqrt(np.mean(errors)))
     time = np.mean([state.tuning.autocorrelation_time for state in states])
     is_slow = settings.effort * DRAW_SPACING * time > settings.rough_steps(target) / 2
-    return is_slow or any(state.history.total("capped") for state in states)
+    return bool(is_slow) or any(state.history.total("capped") for state in states)
 
 
 def _ended(state: State, lost_share: float = 0.0, shared_error: float = 0.0) -> State:
-    found = {"lost_share": lost_share, "shared_error": shared_error}
-    return replace(state, attempt=replace(state.attempt, is_final=True, **found))
+    attempt = replace(
+        state.attempt, is_final=True, lost_share=lost_share, shared_error=shared_error
+    )
+    return replace(state, attempt=attempt)

@@ -32,7 +32,7 @@ def as_part(
     return np.concatenate([[len(warp), len(mapping)], warp, mapping, density])
 
 
-def as_reference(parts: Sequence[np.ndarray], log_weights: Sequence[float]) -> np.ndarray:
+def as_reference(parts: Sequence[np.ndarray], log_weights: np.ndarray) -> np.ndarray:
     """Return the table of a sum of parts. Its mass is that of the weights, which need not be 1."""
     starts = 1 + 2 * len(parts) + np.cumsum([0, *map(len, parts[:-1])])
     return np.concatenate([[len(parts)], log_weights, starts, *parts])

@@ -141,7 +141,7 @@ class Search:
 
     def _apart(self, points: np.ndarray, count: int) -> np.ndarray:
         """Return the first few points that are further apart than the draws' spread."""
-        chosen = []
+        chosen: list[np.ndarray] = []
         while len(points) and len(chosen) < count:
             chosen.append(points[0])
             points = points[np.abs((points - points[0]) / self._spread).max(axis=1) > 1]

@@ -95,7 +95,8 @@ def _fit_row(
     earlier: np.ndarray, target: np.ndarray, bases: np.ndarray, spans: np.ndarray, effective: float
 ) -> np.ndarray:
     """Fit one coordinate, alternating between its mean and its scale."""
-    size, parents, weights = bases.shape[-1], [], np.ones(len(target))
+    parents: list[int] = []
+    size, weights = bases.shape[-1], np.ones(len(target))
     design, of_scale = np.column_stack([earlier, weights]), np.zeros(size)
     scale_parent, coefficients = -1, _regress(design, target, weights)
     residuals = target - design @ coefficients

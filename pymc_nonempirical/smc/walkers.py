@@ -100,7 +100,8 @@ def _climb_all(machine: Machine, job: Job, outcome: Outcome) -> float:
     try:
         for walker, row in enumerate(job.starts):
             seeds[:] = job.seeds[walker]
-            outcome.results[walker] = climb(evaluate_all, *np.split(row, 2), steps)
+            start, scale = np.split(row, 2)
+            outcome.results[walker] = climb(evaluate_all, start, scale, steps)
     except _AbortedError:
         return ABORTED
     return COMPLETE
