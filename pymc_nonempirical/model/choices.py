@@ -34,7 +34,7 @@ def choices_in(statement: Variable, grader: Grader) -> list[Variable]:
     ]
     choices = [gaps for *_, gaps in parts if gaps.type.shape[-1] != 1]
     plain = [grader(*part).sum() for *part, gaps in parts if gaps.type.shape[-1] == 1]
-    return choices + [reduce(pt.add, plain)[None]] if choices and plain else choices
+    return [*choices, reduce(pt.add, plain)[None]] if choices and plain else choices
 
 
 def sides_of(statement: Variable, grader: Grader) -> Variable:

@@ -46,7 +46,7 @@ def environment() -> str:
 def part_digests(model: pm.Model, constraints: Mapping[str, Apply], data: bool) -> dict[str, str]:
     """Return a digest for each prior and constraint, and with ``data`` each likelihood term."""
     digest, marked = _Digester(), constraints_of(model)
-    parts = {rv.name: (rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs}
+    parts: dict[str, tuple] = {rv.name: (rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs}
     if data:
         parts |= {rv.name: (rv, model.rvs_to_values[rv]) for rv in model.observed_RVs}
         parts |= {term.name: (term, None) for term in model.potentials if term.name not in marked}
