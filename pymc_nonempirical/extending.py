@@ -6,10 +6,11 @@ Compiled functions and Ops come from `pymc_nonempirical.native`, and moves from
 
 from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.diagnostics.precision import precision_of
-from pymc_nonempirical.features.newton import correction, factorise
+from pymc_nonempirical.features.newton import correction
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.markers import Noisy
 from pymc_nonempirical.model.provenance import check_result
+from pymc_nonempirical.ode.solver.dense import factorise
 from pymc_nonempirical.ode.tensors import as_state
 from pymc_nonempirical.smc.settings import check_count
 

@@ -10,7 +10,8 @@ import numpy as np
 from numba import njit
 
 from pymc_nonempirical.native.jit import subroutine
-from pymc_nonempirical.ode.lowering import HEADER, call_lowered
+from pymc_nonempirical.ode.solver.calling import call_lowered, new_context
+from pymc_nonempirical.ode.solver.dense import factorise, substitute
 
 _MAX_ITERATIONS = 100
 _MIN_DAMPING = 1e-6
@@ -19,10 +20,7 @@ _MIN_DAMPING = 1e-6
 @subroutine
 def _workspace(address: int, y: np.ndarray, parameters: np.ndarray) -> tuple:
     """The function's address, and its output, input and context."""
-    point, context = np.zeros(2 * y.size), np.empty(HEADER + parameters.size)
-    context[0], context[1] = point.size, parameters.size
-    for i in range(parameters.size):
-        context[HEADER + i] = parameters[i]
+    point, context = np.zeros(2 * y.size), new_context(2 * y.size, parameters, 0, 0)
     for i in range(y.size):
         point[i] = y[i]
     return address, np.empty(point.size), point, context
@@ -48,39 +46,14 @@ def _linearise(work: Any, matrix: np.ndarray) -> None:
 
 
 @subroutine
-def factorise(matrix: np.ndarray, pivots: np.ndarray) -> None:
-    """LU in place. A singular matrix leads to inf or NaN, where LAPACK's wrapper would raise."""
-    size = pivots.size
-    for k in range(size):
-        pivots[k] = k
-        for i in range(k + 1, size):
-            if abs(matrix[i, k]) > abs(matrix[pivots[k], k]):
-                pivots[k] = i
-        for j in range(size):
-            matrix[k, j], matrix[pivots[k], j] = matrix[pivots[k], j], matrix[k, j]
-        for i in range(k + 1, size):
-            factor = matrix[i, k] = matrix[i, k] / matrix[k, k]
-            if factor != 0:
-                for j in range(np.uintp(k + 1), np.uintp(size)):
-                    matrix[i, j] -= factor * matrix[k, j]
-
-
-@subroutine
 def correction(factors: Any, slope: np.ndarray, scale: np.ndarray, step: np.ndarray) -> float:
     """Fill in the Newton step, and return its length relative to the scale of the state."""
     matrix, pivots = factors
-    size = step.size
-    for i in range(size):
+    for i in range(step.size):
         step[i] = -slope[i]
-    for i in range(size):
-        step[i], step[pivots[i]] = step[pivots[i]], step[i]
-        for j in range(i):
-            step[i] -= matrix[i, j] * step[j]
+    substitute(matrix, pivots, step)
     squares = 0.0
-    for i in range(size - 1, -1, -1):
-        for j in range(i + 1, size):
-            step[i] -= matrix[i, j] * step[j]
-        step[i] /= matrix[i, i]
+    for i in range(step.size):
         squares += (step[i] / scale[i]) ** 2
     return np.sqrt(squares)
 

@@ -72,3 +72,39 @@ def borrowed(typing_context: Any, value: Any) -> Any:
         return held
 
     return value(value), lambda context, builder, _, values: strip(context, builder, value, *values)
+
+
+@intrinsic
+def start_of(typing_context: Any, array: Any) -> Any:
+    """Return the address of an array's first element."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.ptrtoint(data, context.get_value_type(types.intp))
+
+    return types.intp(array), generate
+
+
+@intrinsic(prefer_literal=True)
+def add_multiple(typing_context: Any, target: Any, factor: Any, source: Any, length: Any) -> Any:
+    """Add a multiple of a few doubles to as many others, in vector instructions.
+
+    numba would not vectorise so short a loop. The length must be a constant.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), length.literal_value)
+        into, outof = (
+            builder.bitcast(
+                context.make_array(kind)(context, builder, held).data, vector.as_pointer()
+            )
+            for kind, held in ((target, values[0]), (source, values[2]))
+        )
+        factors = vector(ir.Undefined)
+        for lane in range(vector.count):
+            factors = builder.insert_element(factors, values[1], ir.IntType(32)(lane))
+        term = builder.fmul(factors, builder.load(outof, align=8, typ=vector), flags=["contract"])
+        total = builder.fadd(builder.load(into, align=8, typ=vector), term, flags=["contract"])
+        builder.store(total, into, align=8)
+
+    return types.none(target, types.float64, source, length), generate

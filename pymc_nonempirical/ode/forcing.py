@@ -34,7 +34,7 @@ OVERSHOOT = 0.01
 # The share of an interval at which to split it, when nothing says where its breakpoint is.
 HALF = 0.5
 
-_ORDERINGS = (ps.LT, ps.LE, ps.GT, ps.GE)
+ORDERINGS = (ps.LT, ps.LE, ps.GT, ps.GE)
 _TO_WHOLE = (ps.Floor, ps.Ceil, ps.Trunc, ps.Cast)
 _TO_NEAREST = (ps.RoundHalfToEven, ps.RoundHalfAwayFromZero)
 # These turn where their first argument is zero.
@@ -96,25 +96,28 @@ class Survey(NamedTuple):
     opaque: bool
 
 
-def survey(slope: Variable, t: Variable, y: Variable, times: Variable, finest: Variable) -> Survey:
+def survey(
+    outputs: Sequence[Variable], t: Variable, y: Variable, times: Variable, finest: Variable
+) -> Survey:
     """Examine the interval from ``times[1]`` to ``times[2]``, which follows one from ``times[0]``.
 
     Smooth curves are not examined on an interval shorter than `finest`.
     """
     surveyor = _Surveyor(t, times, finest)
-    slope = _inlined(slope)
-    of_state, forcings = {y}, [slope]
+    outputs = list(map(inlined, outputs))
+    of_state, forcings = {y}, list(outputs)
     # A delay is time plus a function of the state: where it crosses a level is not known ahead.
     delays: set[Variable] = set()
-    for node in toposort([slope]):
+    for node in toposort(outputs):
         if of_state.intersection(node.inputs):
             of_state.update(node.outputs)
             forcings += node.inputs
             forms = {surveyor.courses[v].form for v in node.inputs if v in surveyor.courses}
-            op, is_delay = _scalar_op(node), not delays.isdisjoint(node.inputs)
-            if is_delay or (Form.LINEAR in forms and isinstance(op, ps.Add | ps.Sub)):
+            op, is_delay = scalar_op(node), not delays.isdisjoint(node.inputs)
+            is_timed = bool(forms - {Form.CONSTANT})
+            if is_delay or (is_timed and isinstance(op, ps.Add | ps.Sub)):
                 delays.update(node.outputs)
-            surveyor.opaque |= isinstance(op, _ORDERINGS) and (is_delay or Form.LINEAR in forms)
+            surveyor.opaque |= isinstance(op, ORDERINGS) and (is_delay or is_timed)
             # An inner graph may do anything with the time that it is given.
             surveyor.opaque |= bool(forms) and not _is_known(node)
         else:
@@ -157,11 +160,11 @@ class _Surveyor:
         form = _form(node, operands)
         self.opaque |= not _is_known(node)
         own = self.breakpoints(node, operands)
-        is_smooth = not own or isinstance(_scalar_op(node), _EDGES)
+        is_smooth = not own or isinstance(scalar_op(node), _EDGES)
         self.is_monotone &= is_smooth and form <= Form.MONOTONE
         split = _earliest([*_inherited_splits(node, operands), *own])
         cycling = _earliest([operand.cycling for operand in operands])
-        if isinstance(_scalar_op(node), ps.Sin | ps.Cos) and form is Form.WAVE:
+        if isinstance(scalar_op(node), ps.Sin | ps.Cos) and form is Form.WAVE:
             cycling = _earliest([cycling, _halve(operands[0].high - operands[0].low > np.pi)])
         for index, output in enumerate(node.outputs):
             values = [_apply(node, [operand[i] for operand in operands])[index] for i in (1, 2, 3)]
@@ -187,18 +190,18 @@ class _Surveyor:
 
     def breakpoints(self, node: Apply, operands: list[Course]) -> list[Variable]:
         """Return the splits at which this operation itself jumps, bends or is steepest."""
-        form, op, inputs = max(operand.form for operand in operands), _scalar_op(node), node.inputs
+        form, op, inputs = max(operand.form for operand in operands), scalar_op(node), node.inputs
         if form is Form.CONSTANT:
             return []
-        if isinstance(_core(node), SearchsortedOp):
+        if isinstance(core_op(node), SearchsortedOp):
             return [_next_knot(node, operands)]
-        if isinstance(op, (*_ORDERINGS, ps.EQ, ps.NEQ)):
+        if isinstance(op, (*ORDERINGS, ps.EQ, ps.NEQ)):
             return [_crossing(self.derived(inputs[0] - inputs[1]), op)]
         if isinstance(op, ps.Sign) or (op and node.outputs[0].dtype == "bool"):
             return [_crossing(operands[0], ps.eq)]
         if isinstance(op, ps.Mod | ps.IntDiv):
             return [_next_whole(self.derived(inputs[0] / inputs[1]), pt.floor)]
-        if _rounds(node):
+        if rounds(node):
             offset = 0.5 if isinstance(op, _TO_NEAREST) else 0.0
             return [_next_whole(operands[0], node.op, offset)]
         # What is left is continuous, and on a curve of any form it is watched instead.
@@ -211,10 +214,10 @@ class _Surveyor:
 
 
 def _form(node: Apply, operands: list[Course]) -> Form:
-    op, core = _scalar_op(node), _core(node)
+    op, core = scalar_op(node), core_op(node)
     forms = [operand.form for operand in operands if operand.form is not Form.CONSTANT]
     is_whole = not getattr(node.outputs[0].type, "dtype", "").startswith("float")
-    if not forms or is_whole or _rounds(node) or isinstance(op, ps.Sign | ps.IntDiv):
+    if not forms or is_whole or rounds(node) or isinstance(op, ps.Sign | ps.IntDiv):
         return Form.CONSTANT
     form, alone = max(forms), len(forms) == 1
     if isinstance(core, (*_MOVES, Join, MakeVector)) or isinstance(op, ps.Switch):
@@ -234,10 +237,10 @@ def _form(node: Apply, operands: list[Course]) -> Form:
 
 def _enclose(node: Apply, operands: list[Course], index: int) -> tuple[Variable, Variable]:
     """Bound an operation's result from the bounds of its operands."""
-    op, first = _scalar_op(node), operands[0]
+    op, first = scalar_op(node), operands[0]
     at = lambda values: _apply(node, values)[index]
     choices = [[o.start] if o.form is Form.CONSTANT else [o.low, o.high] for o in operands]
-    if isinstance(_core(node), Dot):
+    if isinstance(core_op(node), Dot):
         middles = [(o.low + o.high) / 2 for o in operands]
         reach = at([pt.maximum(abs(o.low), abs(o.high)) for o in operands])
         radius = reach - at([abs(middle) for middle in middles])
@@ -257,7 +260,7 @@ def _enclose(node: Apply, operands: list[Course], index: int) -> tuple[Variable,
 
 def _inherited_splits(node: Apply, operands: list[Course]) -> list[Variable | None]:
     """Return the operands' splits, less those of a forcing that is switched off."""
-    op, splits = _scalar_op(node), [operand.split for operand in operands]
+    op, splits = scalar_op(node), [operand.split for operand in operands]
 
     def unless(split: Any, other: Course, value: bool) -> Variable | None:
         if split is None or other.form is not Form.CONSTANT:
@@ -276,7 +279,7 @@ def _inherited_splits(node: Apply, operands: list[Course]) -> list[Variable | No
 
 def _crossing(gap: Course, comparison: Any) -> Variable:
     """Split where the comparison of a quantity with zero may change."""
-    if isinstance(comparison, _ORDERINGS):
+    if isinstance(comparison, ORDERINGS):
         holds = Elemwise(comparison)
         return _split(pt.neq(holds(gap.low, 0), holds(gap.high, 0)), gap, 0.0)
     return _split((gap.low <= 0) & (gap.high >= 0) & (gap.low < gap.high), gap, 0.0)
@@ -326,16 +329,16 @@ def _apply(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     return node.op.make_node(*inputs).outputs
 
 
-def _core(node: Apply) -> Any:
+def core_op(node: Apply) -> Any:
     return getattr(node.op, "core_op", node.op)
 
 
-def _scalar_op(node: Apply) -> Any:
+def scalar_op(node: Apply) -> Any:
     return node.op.scalar_op if isinstance(node.op, Elemwise) else None
 
 
-def _rounds(node: Apply) -> bool:
-    op = _scalar_op(node)
+def rounds(node: Apply) -> bool:
+    op = scalar_op(node)
     keeps_fractions = isinstance(op, ps.Cast) and node.outputs[0].dtype.startswith("float")
     return isinstance(op, _TO_WHOLE + _TO_NEAREST) and not keeps_fractions
 
@@ -343,15 +346,15 @@ def _rounds(node: Apply) -> bool:
 def _is_known(node: Apply) -> bool:
     arithmetic = (Elemwise, CAReduce, CumOp, Dot, SearchsortedOp)
     return isinstance(
-        _core(node), (*arithmetic, *_MOVES, *_UPDATES, Join, MakeVector, Shape, Shape_i)
+        core_op(node), (*arithmetic, *_MOVES, *_UPDATES, Join, MakeVector, Shape, Shape_i)
     )
 
 
-def _inlined(output: Variable) -> Variable:
+def inlined(output: Variable) -> Variable:
     """Open every `OpFromGraph`, so that what it does with time can be seen."""
     for node in toposort([output]):
         if isinstance(node.op, OpFromGraph):
             given = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
             opened = clone_replace(list(node.op.inner_outputs), given)
-            return _inlined(clone_replace(output, dict(zip(node.outputs, opened, strict=True))))
+            return inlined(clone_replace(output, dict(zip(node.outputs, opened, strict=True))))
     return output

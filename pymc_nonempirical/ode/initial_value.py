@@ -1,24 +1,19 @@
 """Initial value problems as PyTensor expressions."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
-from pymc_nonempirical.native.calls import call
-from pymc_nonempirical.native.jit import graph_function, subroutine
-from pymc_nonempirical.native.ops import CompiledOp, cache_key
-from pymc_nonempirical.ode.error_bounds import ErrorBounds
-from pymc_nonempirical.ode.lowering import lower
-from pymc_nonempirical.ode.tensors import as_floats, as_tensor
+from pymc_nonempirical.ode.events import Dose, Event, schedule, sort_events
+from pymc_nonempirical.ode.ops import ScaledSolve, Settings, Solve
+from pymc_nonempirical.ode.tensors import as_floats, as_state, as_tensor
 from pymc_nonempirical.ode.times import check_budget, check_times
-from pymc_nonempirical.ode.vector_field import slope_of, trace, trace_forcing
+from pymc_nonempirical.ode.vector_field import slope_of, system_of, trace
 
-_DRIVER = "pymc_nonempirical.ode.driver"
+MAX_STEPS = 20_000
 _MIN_RTOL = 100 * np.finfo(float).eps
 # The fewest steps in a run whose forcing cannot be examined: a twentieth of the default budget.
 BLIND_STEPS = 1000
@@ -36,11 +31,12 @@ def solve(
     args: Sequence = (),
     *,
     t0: Any = 0.0,
+    events: Sequence[Dose | Event] = (),
     rtol: float = 1e-6,
     atol: Any = None,
     hold: Any = None,
     max_step: float = np.inf,
-    max_steps: int = 20_000,
+    max_steps: int = MAX_STEPS,
 ) -> TensorVariable:
     """Solve ``dy/dt = rhs(t, y, *args)``, whether or not it is stiff.
 
@@ -57,23 +53,25 @@ def solve(
         Further arguments of `rhs`, of any shape.
     t0 : tensor_like
         The initial time.
+    events : sequence of Dose or Event
+        Jumps in the state. At the very time of one, the state after it is reported.
     rtol : float
         Relative tolerance of each step.
     atol : float or array_like, optional
         Absolute tolerance, for all states or for each. By default it follows the size of each
         state, so that the result does not depend on the units.
     hold : int, sequence of int or boolean tensor_like, optional
-        States that stay at their value in `y0`.
+        States whose slope is taken as zero, so that only `events` change them.
     max_step : float
         The longest step. A pulse that depends on time alone is found without it.
     max_steps : int
-        The number of steps between two breakpoints after which a method gives up.
+        The number of steps between two breakpoints or doses after which the solver gives up.
 
     Returns
     -------
     TensorVariable
         Shape (time, state), or (state,) for a scalar time. It is NaN throughout if the solution
-        blows up or `max_steps` is too few. It has no gradient.
+        blows up or `max_steps` is too few.
 
     Examples
     --------
@@ -81,18 +79,14 @@ def solve(
     >>> decay.eval().round(3).tolist()
     [[1.0], [0.607]]
     """
-    import_module(_DRIVER)
-    field = trace(rhs if hold is None else _holding(rhs, hold), y0, args)
-    times, t0 = as_tensor(times), as_tensor(t0)
-    check_times(times, t0)
-    survey, opaque = trace_forcing(field)
-    settings = _settings(rtol, atol, max_step, max_steps, field.start, opaque)
-    check_budget(times, t0, settings.max_step, settings.max_steps)
-    op = (ScaledSolve if atol is None else Solve)(field.program, survey, settings)
-    # Larger systems tend to be stiffer too.
-    op.cost = 5 + 2 * (field.start.type.shape[0] or 7) ** 2
-    inputs = field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), field.parameters
-    states = op.make_node(*inputs).outputs[0]
+    limits: dict[str, Any] = {
+        "rtol": rtol,
+        "atol": atol,
+        "max_step": max_step,
+        "max_steps": max_steps,
+    }
+    times = as_tensor(times)
+    states, _ = _solve(rhs, y0, times, args, t0=t0, events=events, hold=hold, **limits)
     return states if times.ndim else states[0]
 
 
@@ -126,112 +120,71 @@ def steady_state(
     """
     if not 0 < horizon < np.inf:
         raise ValueError(f"horizon must be positive and finite, but is {horizon}.")
-    times = settings.get("t0", 0.0) + horizon * _RUN_TO_REST
-    states = solve(rhs, y0, times, args, rtol=rtol, atol=atol, **settings)
-    last, node = states[-1], states.owner
-    tolerance = node.op.absolute_tolerance(node) + rtol * abs(last)
+    times = as_tensor(settings.get("t0", 0.0) + horizon * _RUN_TO_REST)
+    states, used = _solve(rhs, y0, times, args, rtol=rtol, atol=atol, **settings)
+    last = states[-1]
+    tolerance = used + rtol * abs(last)
     at_rest = pt.all(abs(states[-3:] - last) <= _REST_IN_TOLERANCES * tolerance)
     return pt.switch(at_rest, last, np.nan)
 
 
-class Settings(NamedTuple):
-    """Those of `solve`. An empty `atol` stands for the default."""
+def _solve(
+    rhs: Callable,
+    y0: Any,
+    times: TensorVariable,
+    args: Sequence,
+    *,
+    t0: Any = 0.0,
+    events: Any = (),
+    rtol: float,
+    atol: Any,
+    hold: Any = None,
+    max_step: float = np.inf,
+    max_steps: int = MAX_STEPS,
+) -> tuple[TensorVariable, TensorVariable]:
+    """Return the states, and the absolute tolerances that they were solved to."""
+    start, t0, (doses, events) = as_state(y0), as_tensor(t0), sort_events(events)
+    check_times(times, t0)
+    [size], infused = start.type.shape, list[int]()
+    if size is None and (doses or events):
+        raise ValueError("With events, y0 must have a known length. Use pt.specify_shape.")
+    rhs, tolerances = rhs if hold is None else _holding(rhs, hold), _tolerances(atol, size)
+    if doses:
+        table, infused = schedule(doses, size, t0)
+    if infused:
+        rhs, events = _with_pumps(rhs, events, size, infused)
+        start = pt.concatenate([start, np.zeros(len(infused))])
+        tolerances += tuple(tolerances[state] for state in infused if len(tolerances) > 1)
+    field = trace(rhs, start, args, events)
+    system, opaque = system_of(field)
+    _tolerances(atol, None if infused else system.size)
+    settings = Settings(*_limits(rtol, max_step, max_steps, opaque), bool(doses), tolerances)
+    check_budget(times, t0, settings.max_step, settings.max_steps)
+    op = (ScaledSolve if atol is None else Solve)(system, settings)
+    parameters = pt.concatenate([field.parameters, table]) if doses else field.parameters
+    node = op.make_node(field.start, pt.atleast_1d(as_floats(times)), as_floats(t0), parameters)
+    states, used = node.outputs[0], op.absolute_tolerance(node.outputs)
+    return (states[:, :size], used[:size]) if infused else (states, used)
 
-    rtol: float
-    atol: tuple[float, ...]
-    max_step: float
-    min_steps: int
-    max_steps: int
 
+def _with_pumps(
+    rhs: Callable, events: Sequence[Event], size: int, infused: list[int]
+) -> tuple[Callable, list[Event]]:
+    """Restate a system whose states are followed by the rates of infusion into some of them."""
 
-class Solve(CompiledOp):
-    """Maps the initial state, the times, t0 and the packed parameters to the trajectory."""
+    def pumped(t: TensorVariable, y: TensorVariable, *args: Any) -> TensorVariable:
+        slope = slope_of(rhs, t, y[:size], args)[infused].inc(y[size:])
+        return pt.concatenate([slope, np.zeros(len(infused))])
 
-    __props__ = ("program", "survey", "settings")
-    gufunc_signature = "(n),(t),(),(p)->(t,n)"
-    public_name = "pne.ode.solve"
-    is_approximate = True
-
-    def __init__(self, program: Any, survey: Any, settings: Settings) -> None:
-        self.program, self.survey, self.settings = program, survey, settings
-
-    def make_node(self, *inputs: TensorVariable) -> Apply:
-        y0, times, *_ = inputs
-        return Apply(
-            self, inputs, [pt.tensor(dtype="float64", shape=times.type.shape + y0.type.shape)]
+    def restated(event: Event) -> Event:
+        changed = lambda t, y, args: slope_of(event.then, t, y[:size], args, "then")
+        return Event(
+            lambda t, y, *args: event.when(t, y[:size], *args),
+            lambda t, y, *args: pt.concatenate([changed(t, y, args), y[size:]]),
+            event.at_start,
         )
 
-    def __str__(self) -> str:
-        return "Solve"
-
-    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
-        y0, times, *_ = shapes
-        return [(*times, *y0)]
-
-    def absolute_tolerance(self, node: Apply) -> TensorVariable:
-        """Return the tolerance that a solve used, for all states or for each."""
-        return pt.as_tensor(np.array(self.settings.atol))
-
-    def bounds(self, node: Apply, lows: list, highs: list) -> list[tuple]:
-        """Return bounds on the exact solution, given bounds on the inputs."""
-        rtol, atol = pt.constant(self.settings.rtol, dtype="float64"), self.absolute_tolerance(node)
-        starts = node.inputs[0], lows[0], highs[0]
-        return [tuple(ErrorBounds().broadcast(node.outputs[0], *starts, rtol, atol))]
-
-    def compile(self) -> tuple[Callable, str | None]:
-        run, key = self.compile_run()
-
-        @graph_function
-        def solve_ode(y0: Any, times: Any, t0: Any, parameters: Any) -> np.ndarray:
-            return run(y0, times, t0, parameters)[0]
-
-        return solve_ode, key
-
-    def compile_run(self) -> tuple[Callable, str | None]:
-        """Return a function that gives the trajectory and the absolute tolerances, and its key."""
-        driver = import_module(_DRIVER)
-        integrate = driver.entry
-        rhs, key = lower(self.program)
-        survey, survey_key = (_no_survey, "") if self.survey is None else lower(self.survey)
-        rtol, _, max_step, min_steps, max_steps = self.settings
-        atol = np.array(self.settings.atol, dtype=float)
-
-        @graph_function
-        def run(y0: Any, times: Any, t0: Any, parameters: Any) -> tuple:
-            out, used = np.empty((times.size, y0.size)), np.zeros(y0.size)
-            arguments = (
-                rhs(), survey(), y0, times, t0.item(), parameters,
-                rtol, atol, max_step, min_steps, max_steps, out, used,
-            )  # fmt: skip
-            if not call(integrate(), arguments):
-                out.fill(np.nan)
-            return out, used
-
-        return run, cache_key(key, survey_key, self.settings, driver)
-
-
-class ScaledSolve(Solve):
-    """A solve that chooses its absolute tolerances, and returns them too."""
-
-    gufunc_signature = "(n),(t),(),(p)->(t,n),(n)"
-
-    def make_node(self, *inputs: TensorVariable) -> Apply:
-        [states] = super().make_node(*inputs).outputs
-        return Apply(self, inputs, [states.type(), inputs[0].type()])
-
-    def infer_shape(self, node: Apply, shapes: list) -> list[tuple]:
-        return [*super().infer_shape(node, shapes), shapes[0]]
-
-    def absolute_tolerance(self, node: Apply) -> TensorVariable:
-        return node.outputs[1]
-
-    def compile(self) -> tuple[Callable, str | None]:
-        return self.compile_run()
-
-
-@subroutine
-def _no_survey() -> int:
-    return 0
+    return pumped, list(map(restated, events))
 
 
 def _holding(rhs: Callable, hold: Any) -> Callable:
@@ -250,21 +203,21 @@ def _holding(rhs: Callable, hold: Any) -> Callable:
     return held_rhs
 
 
-def _settings(
-    rtol: float, atol: Any, max_step: float, max_steps: int, y0: Any, opaque: bool
-) -> Settings:
+def _limits(rtol: float, max_step: float, max_steps: int, opaque: bool) -> tuple:
+    """Return rtol, the longest step, and the fewest and the most steps."""
     if not _MIN_RTOL <= rtol < 1:
         raise ValueError(f"rtol must be between {_MIN_RTOL:.1e} and 1, but is {rtol}.")
     if not (max_step > 0 and 1 <= max_steps < np.inf):
         raise ValueError("max_step must be positive, and max_steps a positive whole number.")
     min_steps = min(BLIND_STEPS, int(max_steps) // 2) if opaque and max_step == np.inf else 0
-    given = () if atol is None else _absolute_tolerances(atol, y0)
-    return Settings(float(rtol), given, float(max_step), min_steps, int(max_steps))
+    return float(rtol), float(max_step), min_steps, int(max_steps)
 
 
-def _absolute_tolerances(atol: Any, y0: Any) -> tuple[float, ...]:
+def _tolerances(atol: Any, size: int | None) -> tuple[float, ...]:
+    if atol is None:
+        return ()
     atol = np.atleast_1d(np.asarray(atol, dtype=float))
-    fits = atol.ndim == 1 and (atol.size == 1 or y0.type.shape[0] in (None, atol.size))
+    fits = atol.ndim == 1 and (atol.size == 1 or size in (None, atol.size))
     if not (fits and atol.size and np.all((atol > 0) & np.isfinite(atol))):
         raise ValueError(f"atol must be a positive number, or one for each state, but is {atol}.")
     return tuple(atol.tolist())

@@ -30,6 +30,14 @@ from pytensor.tensor.subtensor import (
 
 # Beyond this, loops and BLAS are about as fast and compile much sooner.
 MAX_INSTRUCTIONS = 6000
+# A graph that is mostly scalar already gains nothing from loops, however long it is.
+INSTRUCTIONS_PER_NODE = 4
+# The inputs of a tape, by their place. The last two are free for each function to give a meaning.
+TIME, STATE, PARAMETERS, EXTRA, WEIGHTS = range(5)
+# Stands for an output that a function leaves as it finds it.
+UNTOUCHED = -1
+# Up to this whole power, multiplying is faster than calling ``pow``.
+_HIGHEST_PRODUCT = 8
 
 REARRANGING_OPS = (
     AdvancedSubtensor,
@@ -70,14 +78,14 @@ def unroll(inputs: Sequence[Variable], output: Variable) -> Tape | None:
     """Return the graph as a tape, or None if it is too large or not fixed in structure."""
     if any(None in variable.type.shape for variable in inputs):
         return None
-    recorder = _Recorder()
+    recorder = _Unroller()
     try:
         loaded = [recorder.load(i, variable.type.shape) for i, variable in enumerate(inputs)]
         [result] = recorder.run(inputs, [output], loaded)
         outputs = tuple(recorder.registers(result).ravel().tolist())
     except _CannotUnroll:
         return None
-    return Tape(tuple(recorder.instructions), outputs)
+    return recorder.tape(outputs)
 
 
 class _CannotUnroll(Exception):
@@ -90,14 +98,64 @@ class _Registers(NamedTuple):
     numbers: np.ndarray
 
 
-class _Recorder:
-    def __init__(self) -> None:
-        self.instructions: dict[Load | Compute | float, int] = {}
+class Recorder:
+    """Writes a tape, or extends one, without repeating an instruction."""
+
+    def __init__(self, instructions: Sequence[Load | Compute | float] = ()) -> None:
+        self.instructions = list(instructions)
+        self._registers = {step: number for number, step in enumerate(instructions)}
 
     def record(self, instruction: Load | Compute | float) -> int:
-        if len(self.instructions) > MAX_INSTRUCTIONS:
+        """Return the register that holds an instruction's result."""
+        register = self._registers.setdefault(instruction, len(self.instructions))
+        if register == len(self.instructions):
+            self.instructions.append(instruction)
+        return register
+
+    def compute(self, op: Any, registers: Sequence[int], dtypes: Sequence[str]) -> int:
+        """Record an operation, in a simpler form where it has one."""
+        registers = tuple(map(int, registers))
+        known = [self.instructions[register] for register in registers]
+        if isinstance(op, ps.Second | ps.Identity):
+            return registers[-1]
+        if "float64" in dtypes:
+            if isinstance(op, ps.Add | ps.Sub | ps.Neg) and all(type(k) is float for k in known):
+                return self.record(float(op.impl(*known)))
+            if isinstance(op, ps.Mul) and 1.0 in known:
+                rest = [r for r, k in zip(registers, known, strict=True) if k != 1.0]
+                return self.product(*rest)
+            if isinstance(op, ps.Pow) and known[1] in range(_HIGHEST_PRODUCT + 1):
+                return self.product(*[registers[0]] * int(known[1]))  # type: ignore[arg-type]
+        return self.record(Compute(op, registers, tuple(dtypes)))
+
+    def arithmetic(self, op: Any, *registers: int, dtype: str = "float64") -> int:
+        """Record an operation whose operands are all of one dtype."""
+        return self.compute(op, registers, (dtype,) * len(registers))
+
+    def product(self, *registers: int) -> int:
+        """Record a product of any number of factors."""
+        if len(registers) > 1:
+            return self.arithmetic(ps.mul, *registers)
+        return registers[0] if registers else self.record(1.0)
+
+    def total(self, *registers: int) -> int:
+        """Record a sum of any number of terms."""
+        if len(registers) > 1:
+            return self.arithmetic(ps.add, *registers)
+        return registers[0] if registers else self.record(0.0)
+
+    def tape(self, outputs: Sequence[int]) -> Tape:
+        """Return what has been recorded, as a function with these outputs."""
+        return Tape(tuple(self.instructions), tuple(outputs))
+
+
+class _Unroller(Recorder):
+    allowed = MAX_INSTRUCTIONS
+
+    def record(self, instruction: Load | Compute | float) -> int:
+        if len(self.instructions) > self.allowed:
             raise _CannotUnroll
-        return self.instructions.setdefault(instruction, len(self.instructions))
+        return super().record(instruction)
 
     def load(self, source: int, shape: tuple[int, ...]) -> _Registers:
         numbers = [self.record(Load(source, i)) for i in range(int(np.prod(shape)))]
@@ -106,15 +164,15 @@ class _Recorder:
     def registers(self, value: Any) -> np.ndarray:
         if isinstance(value, _Registers):
             return value.numbers
+        if not np.ndim(value):
+            return np.array(self.record(float(value)))
         return np.vectorize(lambda number: self.record(float(number)), otypes=[int])(value)
-
-    def arithmetic(self, op: Any, *registers: int, dtype: str = "float64") -> int:
-        return self.record(Compute(op, tuple(map(int, registers)), (dtype,) * len(registers)))
 
     def run(self, inputs: Sequence[Variable], outputs: Sequence[Variable], given: list) -> list:
         values = dict(zip(inputs, given, strict=True))
         value_of = lambda v: v.data if isinstance(v, Constant) else values[v]
         for node in toposort(outputs, blockers=inputs):
+            self.allowed += INSTRUCTIONS_PER_NODE
             results = self.apply(node, [value_of(variable) for variable in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
         return [value_of(output) for output in outputs]
@@ -153,17 +211,16 @@ class _Recorder:
         if len(node.outputs) > 1:
             raise _CannotUnroll
         dtypes = tuple(variable.dtype for variable in node.inputs)
-        compute = lambda *numbers: self.record(
-            Compute(op.scalar_op, tuple(map(int, numbers)), dtypes)
-        )
+        compute = lambda *numbers: self.compute(op.scalar_op, numbers, dtypes)
+        if not node.outputs[0].ndim:
+            return [compute(*operands)]
         return [np.vectorize(compute, otypes=[int])(*operands)]
 
     def dot(self, left: np.ndarray, right: np.ndarray) -> int:
         # A constant stoichiometric matrix is mostly zeros.
         zero = self.record(0.0)
         pairs = [pair for pair in zip(left, right, strict=True) if zero not in pair]
-        terms = [self.arithmetic(ps.mul, *pair) for pair in pairs]
-        return self.arithmetic(ps.add, *terms) if terms else zero
+        return self.total(*(self.product(*pair) for pair in pairs))
 
     def fold(self, node: Apply, operand: np.ndarray) -> np.ndarray:
         if operand.size == 0:

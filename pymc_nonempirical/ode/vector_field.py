@@ -16,111 +16,175 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.subtensor import Subtensor
 
+from pymc_nonempirical.ode.events import Event
 from pymc_nonempirical.ode.forcing import survey
-from pymc_nonempirical.ode.tape import unroll
+from pymc_nonempirical.ode.switches import first_switch
+from pymc_nonempirical.ode.system import System
+from pymc_nonempirical.ode.tape import Tape, unroll
 from pymc_nonempirical.ode.tensors import as_floats, as_state, as_tensor, current_shapes, fix_shape
 
 
 class VectorField(NamedTuple):
-    """A traced right-hand side.
+    """A traced right-hand side, with its events.
 
     Attributes
     ----------
-    program : Tape or FrozenFunctionGraph
-        Maps time, state and parameters to the slope. Equal programs compare equal.
     start : TensorVariable
         The initial state, with its static shape where that can be known.
     parameters : TensorVariable
-        Everything that the slope needs from the model, as one vector.
-    graph : tuple
-        The time, the state, a stand-in for the parameters, and the slope as their function.
+        Everything that the functions need from the model, as one vector.
+    inputs : list
+        The time, the state, and a stand-in for the parameters.
+    slope : TensorVariable
+        A function of those inputs.
+    program : Tape or FrozenFunctionGraph
+        The same, closed. Equal programs compare equal.
+    triggers : list
+        Vectors, with whether each may fire at the start.
+    then : Tape, FrozenFunctionGraph or None
+        The state after the events, given a flag for each element of the triggers.
     """
 
-    program: Any
     start: TensorVariable
     parameters: TensorVariable
-    graph: tuple
+    inputs: list
+    slope: TensorVariable
+    program: Any
+    triggers: list
+    then: Any
 
 
-def slope_of(rhs: Callable, t: Any, y: TensorVariable, args: Sequence) -> TensorVariable:
-    """Call the user's function, and check that it returns one slope for each state."""
+def _returned(name: str, function: Callable, t: Any, y: TensorVariable, args: Sequence) -> Any:
+    """Call one of the user's functions, and return a tensor or a list of scalars."""
     if not isinstance(args, list | tuple):
         raise TypeError("args must be a tuple. For one argument, write args=(value,).")
     is_array = lambda arg: isinstance(arg, list | Variable) or getattr(arg, "ndim", False)
-    result = rhs(t, y, *(as_tensor(arg) if is_array(arg) else arg for arg in args))
+    result = function(t, y, *(as_tensor(arg) if is_array(arg) else arg for arg in args))
     if isinstance(result, np.ndarray):
         result = result.tolist()
     if result is None:
-        raise TypeError("rhs returned None. It must return dy/dt, as a vector or a list.")
-    if isinstance(result, list | tuple):
-        entries = [as_floats(entry) for entry in result]
-        result = [entry.squeeze() if entry.ndim else entry for entry in entries]
-        if any(entry.ndim for entry in result):
-            raise ValueError(
-                "rhs returned a list whose entries are not all scalars, so its shape is not that "
-                "of the state. Join vectors with pt.concatenate."
-            )
+        raise TypeError(f"{name} returned None. It must return a vector or a list.")
+    if not isinstance(result, list | tuple):
+        return as_tensor(result)
+    entries = [entry.squeeze() if entry.ndim else entry for entry in map(as_tensor, result)]
+    if any(entry.ndim for entry in entries):
+        raise ValueError(
+            f"{name} returned a list whose entries are not all scalars, so its shape is not that "
+            "of the state. Join vectors with pt.concatenate."
+        )
+    return entries
+
+
+def slope_of(
+    rhs: Callable, t: Any, y: TensorVariable, args: Sequence, name: str = "rhs"
+) -> TensorVariable:
+    """Call the user's function, and check that it returns one number for each state."""
+    result = _returned(name, rhs, t, y, args)
+    result = list(map(as_floats, result)) if isinstance(result, list) else result
     slope = pt.atleast_1d(as_floats(result))
-    _check_shape(slope.type.shape, y.type.shape)
+    _check_shape(slope.type.shape, y.type.shape, name)
     return slope
 
 
-def trace(rhs: Callable, start: Any, args: Sequence) -> VectorField:
-    """Trace ``rhs(t, y, *args)`` for states shaped like `start`."""
+def _triggers_of(event: Event, t: Any, y: TensorVariable, args: Sequence) -> list:
+    """Return vectors of static length. Entries stay apart, so that each can be surveyed."""
+    result = _returned("when", event.when, t, y, args)
+    parts = result if isinstance(result, list) else [result]
+    if not parts or any(part.dtype == "bool" for part in parts):
+        raise TypeError(
+            "when must return a number that rises through 0, not a comparison. For y[0] > 2, "
+            "write y[0] - 2. For y[0] < 2, write 2 - y[0]."
+        )
+    vectors = [as_floats(part).ravel() for part in parts]
+    at_start = {t: as_floats(0), y: pt.zeros(y.type.shape)}
+    is_open = lambda vector: None in vector.type.shape
+    shapes = current_shapes([clone_replace(v, at_start) if is_open(v) else v for v in vectors])
+    if (None,) in shapes:
+        raise ValueError("when must return a fixed number of values. Use pt.specify_shape.")
+    return list(map(pt.specify_shape, vectors, shapes))
+
+
+def trace(rhs: Callable, start: Any, args: Sequence, events: Sequence[Event] = ()) -> VectorField:
+    """Trace ``rhs(t, y, *args)`` and some events, for states shaped like `start`."""
     start = as_state(start)
     t, y = pt.dscalar("t"), start.type("y")
     slope = slope_of(rhs, t, y, args)
     if y.type.shape == (None,) and slope.type.shape != (None,):
-        return trace(rhs, fix_shape(start, slope.type.shape), args)
+        return trace(rhs, fix_shape(start, slope.type.shape), args, events)
 
-    outer = _outer_variables(slope, t, y)
+    triggers = [_triggers_of(event, t, y, args) for event in events]
+    ends = np.cumsum([0, *(sum(v.type.shape[0] for v in own) for own in triggers)]).tolist()
+    fired, after = pt.tensor("fired", dtype="float64", shape=ends[-1:]), y
+    for event, first, last in zip(events, ends, ends[1:], strict=False):
+        changed = pt.specify_shape(slope_of(event.then, t, after, args, "then"), y.type.shape)
+        after = pt.switch(fired[first:last].max() > 0, changed, after)
+
+    outputs = [slope, after, *(vector for own in triggers for vector in own)]
+    outer = _outer_variables(outputs, {t, y, fired})
     shapes = current_shapes(outer)
     settled = [_settled_shape(*pair, y.type.shape[0]) for pair in zip(outer, shapes, strict=True)]
     parameters, inner, unpacked = _pack(list(map(fix_shape, outer, settled)))
-    closed = clone_replace(slope, dict(zip(outer, unpacked, strict=True)))
+    closed, after, *vectors = clone_replace(outputs, dict(zip(outer, unpacked, strict=True)))
     try:
-        tape = unroll([t, y, inner], closed)
-        if tape is None:
+        program = close([t, y, inner], closed)
+        then = close([t, y, inner, fired], after) if events else None
+        if isinstance(program, Tape):
+            shape = (len(program.outputs),)
+        else:
             [shape] = current_shapes([clone_replace(slope, {t: as_floats(0), y: start})])
     except (AssertionError, IndexError, ValueError) as error:
         raise ValueError(
             f"The shapes in rhs do not fit a state of shape {y.type.shape}: {error}"
         ) from error
-    _check_shape(shape if tape is None else (len(tape.outputs),), y.type.shape)
-    program = tape or FunctionGraph([t, y, inner], [closed]).freeze()
-    return VectorField(program, start, parameters, (t, y, inner, closed))
+    _check_shape(shape, y.type.shape, "rhs")
+    flags = [event.at_start for event, own in zip(events, triggers, strict=True) for _ in own]
+    flagged = list(zip(vectors, flags, strict=True))
+    return VectorField(start, parameters, [t, y, inner], closed, program, flagged, then)
 
 
-def trace_forcing(field: VectorField) -> tuple[Any, bool]:
-    """Return the program that finds breakpoints, or None, and whether any forcing is opaque."""
-    t, y, parameters, slope = field.graph
+def close(inputs: list[Variable], output: Variable) -> Any:
+    """Return a graph as a tape if it can be unrolled, and else frozen."""
+    return unroll(inputs, output) or FunctionGraph(inputs, [output]).freeze()
+
+
+def system_of(field: VectorField) -> tuple[System, bool]:
+    """Return all the programs of a solve, and whether any forcing is opaque."""
+    (t, y, parameters), [size] = field.inputs, field.start.type.shape
+    vectors = [vector for vector, _ in field.triggers]
     finest, times = pt.dscalar("finest"), pt.tensor("times", dtype="float64", shape=(3,))
-    verdict, opaque = survey(slope, t, y, times, finest)
-    if verdict is None:
-        return None, opaque
-    inputs = [finest, times, parameters]
-    return unroll(inputs, verdict) or FunctionGraph(inputs, [verdict]).freeze(), opaque
+    verdict, opaque = survey([field.slope, *(v >= 0 for v in vectors)], t, y, times, finest)
+    other = pt.tensor("other", dtype="float64", shape=(size and 1 + size,))
+    switches = first_switch(field.slope, t, y, other)
+    return System(
+        size,
+        field.program,
+        None if verdict is None else close([finest, times, parameters], verdict),
+        None if switches is None else close([*field.inputs, other], switches),
+        close(field.inputs, pt.concatenate(vectors)) if vectors else None,
+        field.then,
+        tuple(bool(flag) for vector, flag in field.triggers for _ in range(*vector.type.shape)),
+    ), opaque
 
 
-def _check_shape(slope: tuple, state: tuple) -> None:
+def _check_shape(slope: tuple, state: tuple, name: str) -> None:
     if len(slope) != 1 or (None not in slope + state and slope != state):
         raise ValueError(
-            f"rhs returned shape {slope}, but the state has shape {state}. "
-            "It must return one slope for each state, as a vector or a list."
+            f"{name} returned shape {slope}, but the state has shape {state}. It must return one "
+            f"{'slope' if name == 'rhs' else 'value'} for each state, as a vector or a list."
         )
 
 
-def _outer_variables(slope: Variable, t: Variable, y: Variable) -> list[TensorVariable]:
+def _outer_variables(outputs: list[Variable], inputs: set[Variable]) -> list[TensorVariable]:
     """Find the largest parts that depend on neither time nor state: they are computed once."""
-    changing = {t, y}
-    for node in toposort([slope]):
+    changing = set(inputs)
+    for node in toposort(outputs):
         if changing.intersection(node.inputs):
             changing.update(node.outputs)
 
-    found, seen, pending = [], set(), [slope]
+    found, seen, pending = [], set(), outputs[::-1]
     while pending:
         variable = pending.pop()
-        if variable in seen or variable is t or variable is y:
+        if variable in seen or variable in inputs:
             continue
         seen.add(variable)
         node = variable.owner

@@ -30,8 +30,8 @@ def test_an_array_without_its_meminfo_is_still_an_array():
 
 def test_the_linker_finds_a_symbol_added_at_run_time():
     twice = numba.cfunc("float64(float64)")(lambda x: 2 * x)
-    linked = linking.external("twice", twice.address, numba.float64(numba.float64))
-    assert numba.njit(lambda x: linked(x))(2.0) == 4
+    linked = linking.external_address("twice", twice.address)
+    assert numba.njit(lambda x: calls.call(linked(), (x,)))(2.0) == 4
 
 
 def test_sfc64_keeps_four_words_and_a_buffer_at_its_state_address():

@@ -77,5 +77,5 @@ def test_the_step_is_bounded_where_the_state_sets_the_time_of_a_pulse():
 @pytest.mark.parametrize("forcing", [lambda t: 1, lambda t: pt.exp(-t), lambda t: 2 + pt.sin(t)])
 def test_plain_forcing_costs_no_search_and_no_extra_steps(forcing):
     op = ode.solve(lambda t, y: forcing(t) * y, [1.0], [1.0]).owner.op
-    assert op.survey is None
+    assert op.system.survey is None
     assert not op.settings.min_steps

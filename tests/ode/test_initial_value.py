@@ -16,7 +16,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from pymc_nonempirical import ode
-from pymc_nonempirical.ode.initial_value import Solve
+from pymc_nonempirical.ode.ops import Solve
 from tests.ode.evaluation import function, value
 
 TIGHT = {"rtol": 1e-10, "atol": 1e-14}
@@ -163,12 +163,6 @@ def test_equal_solves_are_merged():
     twice = [ode.solve(decay, [1, 2], [1], (rate,)) for _ in range(2)]
     graph = function([rate], twice).maker.fgraph
     assert sum(isinstance(n.op, Solve) for n in applys_between(graph.inputs, graph.outputs)) == 1
-
-
-def test_gradient_is_refused():
-    rate = pt.vector(shape=(1,))
-    with pytest.raises(NotImplementedError, match="no gradient"):
-        pytensor.grad(ode.solve(decay, [1], [1], (rate,)).sum(), rate)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_unrolled_arithmetic_agrees_with_pytensor(seed):
     slopes = lambda y: pt.concatenate([pt.zeros(3), *(f(y, matrix) for f in EXPRESSIONS)])
     y0 = pt.concatenate([start, np.zeros(3 * len(EXPRESSIONS))])
     states = ode.solve(lambda t, y: slopes(y[:3]), y0, [1.0])
-    assert isinstance(states.owner.op.program, Tape)
+    assert isinstance(states.owner.op.system.slope, Tape)
     both = pytensor.function([start, matrix], [states[0] - y0, slopes(start)], mode="FAST_COMPILE")
     for _ in range(10):
         assert_allclose(*both(rng.uniform(size=3), rng.uniform(size=(3, 3))), 1e-9, 1e-12)
@@ -40,6 +40,6 @@ def test_a_large_system_is_not_unrolled():
     values, vectors = np.linalg.eigh(diffusion)
     matrix = pt.matrix(shape=diffusion.shape)
     states = ode.solve(lambda t, y: matrix @ y, vectors[:, -1], [500.0])
-    assert not isinstance(states.owner.op.program, Tape)
+    assert not isinstance(states.owner.op.system.slope, Tape)
     expected = np.exp(500 * values[-1]) * vectors[:, -1]
     assert_allclose(states.eval({matrix: diffusion})[0], expected, 1e-4)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_nonempirical.native.jit import subroutine
-from pymc_nonempirical.ode.lowering import call_lowered
+from pymc_nonempirical.ode.solver.calling import call_lowered
 
 _EPS = np.finfo(float).eps
 # A breakpoint is located to this share of its time: a few roundings of the arithmetic on `t`.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_nonempirical.native.jit import subroutine
-from pymc_nonempirical.ode.lowering import call_lowered
+from pymc_nonempirical.ode.solver.calling import call_lowered
 
 # A state is followed down to this share of its size.
 DEPTH = 1e-10
