@@ -23,7 +23,7 @@ _LONGEST_PART = 1500
 _ARITHMETIC = {ps.Add: "fadd", ps.Sub: "fsub", ps.Mul: "fmul", ps.TrueDiv: "fdiv"}
 _COMPARISONS = {ps.LT: "olt", ps.LE: "ole", ps.GT: "ogt", ps.GE: "oge", ps.EQ: "oeq", ps.NEQ: "une"}
 _EXTREMES = {ps.Maximum: "ogt", ps.Minimum: "olt"}
-_LOGIC = {ps.AND: ps.Mul, ps.OR: ps.Maximum, ps.Add: ps.Maximum, ps.XOR: ps.NEQ}
+_LOGIC = {ps.AND: ps.Mul, ps.OR: ps.Maximum, ps.XOR: ps.NEQ}
 _INTRINSICS = {
     **{ps.Abs: "fabs", ps.Sqrt: "sqrt", ps.Exp: "exp", ps.Log: "log", ps.Log10: "log10"},
     **{ps.Pow: "pow", ps.Sin: "sin", ps.Cos: "cos", ps.Floor: "floor", ps.Ceil: "ceil"},
@@ -183,7 +183,7 @@ class _Module:
         """Registers all hold doubles, with 0 and 1 for false and true."""
         kind, is_logic = type(step.op), set(step.dtypes) == {"bool"}
         if is_logic and kind is ps.Invert:
-            return self._apply(ps.Sub, ["1.0", *operands])
+            return self._apply(ps.EQ, ["0.0", *operands])
         if kind is ps.Cast and step.op.o_type.dtype == "float64":
             return operands[0]
         if result := self._apply(_LOGIC.get(kind, kind) if is_logic else kind, operands):

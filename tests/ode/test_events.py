@@ -125,12 +125,14 @@ def test_a_dose_sets_off_events_in_their_order_beside_an_infusion():
         Dose(0, [1, 5], [1, 2]),
         Dose(2, 8, 0, duration=4),
     ]
-    states = ode.solve(lambda t, y, _: 0 * y, [0, 1, 0], [1, 2], (3,), events=events, atol=[1e-9] * 3)
+    states = ode.solve(
+        lambda t, y, _: 0 * y, [0, 1, 0], [1, 2], (3,), events=events, atol=[1e-9] * 3
+    )
     assert_allclose(value(states), [[1, 1, 2], [0, 20, 4]])
 
 
 def test_events_without_end_give_nan():
-    flip = Event(lambda t, y: [y[0], -y[0]], lambda t, y: -y - pt.sign(y))
+    flip = Event(lambda t, y: [y[0], -y[0]], lambda t, y: pt.switch(y >= 0, -1, 1))
     assert np.isnan(value(ode.solve(lambda t, y: [1], [-1], 2, events=[flip]))).all()
 
 

@@ -34,7 +34,9 @@ def hill(p, **settings):
 
 def dosed(p, **settings):
     doses = [Dose(0, p[0], p[1] + np.array([0, 2.0])), Dose(1, p[0], p[2], duration=p[3])]
-    return ode.solve(lambda t, y: [-y[0] ** 2, y[0] - y[1]], [0, 0], TIMES, events=doses, **settings)
+    return ode.solve(
+        lambda t, y: [-(y[0] ** 2), y[0] - y[1]], [0, 0], TIMES, events=doses, **settings
+    )
 
 
 def bouncing(p, **settings):
@@ -58,13 +60,22 @@ def pulsed(p, **settings):
 
 
 def switched(p, **settings):
-    rhs = lambda t, y: [pt.switch(y[0] > p[0], p[1], 3 * p[2]), pt.maximum(y[0] - 3, 0) - p[3] * y[1]]
+    rhs = lambda t, y: [
+        pt.switch(y[0] > p[0], p[1], 3 * p[2]),
+        pt.maximum(y[0] - 3, 0) - p[3] * y[1],
+    ]
     return ode.solve(rhs, [0, 0], TIMES, **settings)
 
 
 def tabled(p, **settings):
     rhs = lambda t, y: [1e3 * (pt.interp(t - p[0], [0, 1, 3], p[1] * np.array([0, 2, 1])) - y[0])]
-    return ode.solve(rhs, [p[2]], TIMES, events=[Event(lambda t, y: t - 2 * p[3], lambda t, y: 9 * y)], **settings)
+    return ode.solve(
+        rhs,
+        [p[2]],
+        TIMES,
+        events=[Event(lambda t, y: t - 2 * p[3], lambda t, y: 9 * y)],
+        **settings,
+    )
 
 
 def dense(p, **settings):

@@ -273,7 +273,7 @@ def _record(arguments: Any, atol: np.ndarray, log_length: int) -> tuple:
     for i in range(solver.rows.shape[1]):
         solver.rows[ATOL, i] = atol[i % atol.size]
     out = np.empty((problem[1].size, problem[0].size))
-    # A probe cannot be followed where the slope jumps at the very state at which a system rests.
+    # The probe may fail where the solution does not, as when it leaves an unstable rest.
     for probing in range(1 if len(problem[2]) else -1, -1, -1):
         solver.progress[0].probing = probing
         if run_once(solver, problem, out):

@@ -4,10 +4,11 @@ import numpy as np
 
 from pymc_nonempirical.native.calls import borrowed
 from pymc_nonempirical.native.jit import subroutine
-from pymc_nonempirical.ode.solver.calling import copy, inlined
+from pymc_nonempirical.ode.solver.calling import inlined
 from pymc_nonempirical.ode.solver.crossings import FAILED, NONE, find_event
-from pymc_nonempirical.ode.solver.probe import probe_error, seed_probe
+from pymc_nonempirical.ode.solver.probe import keep_probing, start_probe, step_probe
 from pymc_nonempirical.ode.solver.steps import (
+    accept_step,
     find_slope,
     fit_polynomial,
     interpolate,
@@ -18,11 +19,7 @@ from pymc_nonempirical.ode.solver.tableaus import DEGREE, EXPLICIT, IMPLICIT
 from pymc_nonempirical.ode.solver.workspace import (
     ATOL,
     GAP,
-    NEXT_PROBE,
-    NEXT_SLOPE,
-    NEXT_Y,
     POLYNOMIAL,
-    PROBE,
     SLOPE,
     Solver,
     Y,
@@ -76,10 +73,7 @@ def _finish_step(
     if trigger != NONE:
         interpolate(rows, share, rows[Y])
     elif kind != GAP:
-        copy(rows[NEXT_Y], rows[Y])
-        copy(rows[NEXT_SLOPE], rows[SLOPE])
-        if progress.probing:
-            copy(rows[NEXT_PROBE], rows[PROBE])
+        accept_step(rows)
     return trigger, end
 
 
@@ -104,8 +98,7 @@ def advance(
     solver, times, out = borrowed((solver, times, out))
     rows, progress, system = solver.rows, solver.progress[0], solver.system[0]
     find_slope(solver, start, rows[Y], rows[SLOPE])
-    if progress.probing:
-        seed_probe(solver)
+    has_probe = progress.probing > 0 and start_probe(solver, start, stop)
     step = progress.step or _first_step(solver, times[-1] - start)
     # A clock that starts at 0 allows the very short first steps that follow a jump.
     origin, elapsed = start, 0.0
@@ -124,13 +117,12 @@ def advance(
             length = left if left < 1.01 * step else step
         end = stop if length == left else min(origin + (elapsed + length), stop)
 
-        error = take_step(solver, method, t, length, stop)
+        error = step_probe(solver, method, t, length, stop) if has_probe else 0.0
+        error = np.maximum(error, take_step(solver, method, t, length, stop))
         if error <= 1 and (system.triggers or times[progress.row] < end):
             fit_polynomial(rows, method)
             if method == IMPLICIT:
                 error = np.maximum(error, interpolation_error(solver, t, length))
-        if error <= 1 and progress.probing:
-            error = max(error, probe_error(solver, method, t, length))
         factor = SAFETY * max(error, _EPS) ** -0.2 if error < np.inf else 0.0
 
         if error <= 1:
@@ -143,6 +135,7 @@ def advance(
             if trigger != NONE or length == left:
                 progress.step = max(step, length)
                 return trigger, end
+            has_probe = has_probe and keep_probing(solver)
             if last_step and method == IMPLICIT:
                 # Gustafsson's prediction spares the rejections of steps that must keep shrinking.
                 factor *= min(1.0, length / last_step * (last_error / max(error, _EPS)) ** 0.2)

@@ -181,6 +181,13 @@ def take_step(solver: Solver, method: int, t: float, step: float, latest: float)
     return np.sqrt(squares / size)
 
 
+@inlined
+def accept_step(rows: np.ndarray) -> None:
+    """Move to the end of the last step."""
+    copy(rows[NEXT_Y], rows[Y])
+    copy(rows[NEXT_SLOPE], rows[SLOPE])
+
+
 @subroutine(fastmath={"contract"})
 def fit_polynomial(rows: np.ndarray, method: int) -> None:
     """Prepare to `interpolate` the last step."""

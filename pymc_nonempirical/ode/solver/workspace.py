@@ -48,8 +48,8 @@ PROGRESS = np.dtype(
 )
 
 # The rows of `Solver.rows`, each as long as the state. Some names start several.
-Y, SLOPE, NEXT_Y, NEXT_SLOPE, ATOL, WEIGHT, PEAK, WORK, SPARE, INSIDE, PROBE, NEXT_PROBE = range(12)
-STAGE = NEXT_PROBE + 1
+Y, SLOPE, NEXT_Y, NEXT_SLOPE, ATOL, WEIGHT, PEAK, WORK, SPARE, INSIDE = range(10)
+STAGE = INSIDE + 1
 POINT = STAGE + MOST_STAGES
 POLYNOMIAL = POINT + MOST_STAGES
 # The rows of `Solver.triggers`.
@@ -70,7 +70,9 @@ class Solver(NamedTuple):
     progress: np.ndarray
     context: np.ndarray
     rows: np.ndarray
-    #: The sums of a step, by state, and below them those of the probe.
+    #: The same for the solution of `probe`.
+    probe: np.ndarray
+    #: The sums of a step, by state.
     sums: np.ndarray
     #: The slope's derivative by time, and then the factors of the implicit method's matrix.
     factors: np.ndarray
@@ -94,7 +96,8 @@ def new_solver(table: int, size: int, parameters: np.ndarray, log_length: int) -
         np.empty(1, PROGRESS),
         new_context(size, parameters, system.prepare, system.scratch),
         np.empty((POLYNOMIAL + DEGREE, size)),
-        np.empty((2 * size, WIDTH)),
+        np.empty((POLYNOMIAL + DEGREE, size if log_length else 0)),
+        np.empty((size, WIDTH)),
         np.empty(system.factors if system.solve else size * (size + 1)),
         np.empty(size, np.intp),
         triggers,
