@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from hashlib import sha256
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Apply
@@ -47,7 +47,7 @@ class CompiledOp(Op):
         for storage, result in zip(output_storage, results, strict=True):
             storage[0] = result
 
-    def pullback(self, *_: Any) -> NoReturn:
+    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list:
         # PyMC takes this error as the cue to choose a step that needs no gradient.
         raise NotImplementedError(
             f"{self.public_name} has no gradient. Use a sampler that needs none, such as "

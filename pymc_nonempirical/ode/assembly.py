@@ -55,7 +55,7 @@ def assemble_tapes(
 
     With ``prepared``, the caller undertakes to run ``prepare`` first, with the context as ``out``.
     """
-    module, shared = _Module(), []
+    module, shared = _Module(), list[tuple[Tape, int, int]]()
     for name, tape in tapes.items():
         slots = _invariants(tape, len(shared)) if prepared else {}
         shared += [(tape, register, slot) for register, slot in slots.items()]
@@ -76,7 +76,7 @@ def _invariants(tape: Tape, taken: int) -> dict[int, int]:
             is_fixed.append(all(is_fixed[register] for register in step.registers))
         else:
             is_fixed.append(not isinstance(step, Load) or step.source == PARAMETERS)
-    needed, slots = set(tape.outputs), {}
+    needed, slots = set(tape.outputs), dict[int, int]()
     for register in reversed(range(len(is_fixed))):
         if register in needed and isinstance(step := tape.instructions[register], Compute):
             if is_fixed[register]:

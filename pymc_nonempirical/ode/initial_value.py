@@ -19,7 +19,7 @@ _MIN_RTOL = 100 * np.finfo(float).eps
 BLIND_STEPS = 1000
 # As shares of the horizon. The early times show how large each state becomes. The last three are
 # irrational fractions, so that a period is unlikely to divide both gaps.
-_RUN_TO_REST = np.r_[np.logspace(-14, -1, 14), 2 / np.pi, np.e / np.pi, 1]
+_RUN_TO_REST = np.r_[np.logspace(-14, -1, 14), 2 / np.pi, np.exp(1) / np.pi, 1]
 # A state that moves by no more than this many tolerances is at rest.
 _REST_IN_TOLERANCES = 100
 
@@ -203,7 +203,9 @@ def _holding(rhs: Callable, hold: Any) -> Callable:
     return held_rhs
 
 
-def _limits(rtol: float, max_step: float, max_steps: int, opaque: bool) -> tuple:
+def _limits(
+    rtol: float, max_step: float, max_steps: int, opaque: bool
+) -> tuple[float, float, int, int]:
     """Return rtol, the longest step, and the fewest and the most steps."""
     if not _MIN_RTOL <= rtol < 1:
         raise ValueError(f"rtol must be between {_MIN_RTOL:.1e} and 1, but is {rtol}.")

@@ -132,7 +132,7 @@ def test_a_dose_sets_off_events_in_their_order_beside_an_infusion():
 
 
 def test_events_without_end_give_nan():
-    flip = Event(lambda t, y: [y[0], -y[0]], lambda t, y: pt.switch(y >= 0, -1, 1))
+    flip = Event(lambda t, y: [y[0], -y[0] - 0.5], lambda t, y: pt.switch(y >= 0, -1, 1))
     assert np.isnan(value(ode.solve(lambda t, y: [1], [-1], 2, events=[flip]))).all()
 
 
