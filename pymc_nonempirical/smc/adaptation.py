@@ -1,0 +1,140 @@
+"""Walkers that tune their own Hamiltonian moves as they go. Their draws serve only for fitting."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pymc_nonempirical.native.calls import borrowed
+from pymc_nonempirical.native.jit import kernel
+from pymc_nonempirical.native.streams import reseed
+from pymc_nonempirical.smc import gaussian
+from pymc_nonempirical.smc.evaluation import PROPOSED, Evaluator, log_density
+from pymc_nonempirical.smc.moves.hamiltonian import (
+    GRADIENTS,
+    METRIC,
+    MOVED,
+    STRAIGHTNESS,
+    WALLS,
+    trajectory,
+)
+from pymc_nonempirical.smc.moves.reflection import gaps_at, normal_at
+from pymc_nonempirical.smc.tables import floats
+
+# The chance of acceptance to aim for, and the straightness: 0.7 is a quarter of a normal's orbit.
+ACCEPTANCE, AIMED_STRAIGHTNESS = 0.8, 0.6
+# The rate of learning falls from the first figure to the second within a walk.
+FIRST_RATE, LAST_RATE = 2.0, 0.25
+# Coordinates without a gradient get this many random steps after each trajectory.
+NUDGES = 20
+# Starts are pushed this far inside the walls, in each wall's unit, or less if there is no room.
+CLEARANCES = (0.1, 1e-3, 1e-6)
+MOST_PUSHES = 3000
+# The columns of a record that follow the position and the gradient.
+LOG_DENSITY, STEP, DURATION, REPORT = range(4)
+
+
+def record_type(dimension: int) -> np.dtype:
+    """Return the type of what an adapting walker records after each trajectory."""
+    numbers = ["log_density", "step", "duration", "gradients", "reflections", "straightness"]
+    vectors = [(name, float, (dimension,)) for name in ("position", "gradient")]
+    return np.dtype([*vectors, *((name, float) for name in numbers)])
+
+
+@kernel
+def adapt(
+    evaluator: Evaluator,
+    dynamics: np.ndarray,
+    most_leapfrogs: int,
+    start: np.ndarray,
+    stream: tuple,
+    rows: np.ndarray,
+    stop: np.ndarray,
+) -> bool:
+    """Walk from one record, tuning the step and the duration; say whether the walk was finished."""
+    evaluator, dynamics, (rng, rng_state, seed) = borrowed((evaluator, dynamics, stream))
+    reseed(rng_state, seed)
+    dimension, moved, current = len(floats(dynamics, MOVED)), floats(dynamics, MOVED), start.copy()
+    here, slope, numbers = current[:dimension], current[dimension : 2 * dimension], current[2 * dimension :]
+    there, gradient, report = here.copy(), slope.copy(), numbers[REPORT:]
+    rough = np.flatnonzero(moved == 0)
+    numbers[LOG_DENSITY] = log_density(evaluator, here, rng)
+    for record in range(len(rows)):
+        if stop[0]:
+            return False
+        for move in range(1 + min(NUDGES, 2 * len(rough)) if numbers[LOG_DENSITY] > -np.inf else 0):
+            evaluator.counts[PROPOSED] += 1
+            for j in range(dimension):
+                there[j] = here[j]
+            if move:
+                log_ratio, j = 0.0, rough[int(rng.random() * len(rough))]
+                there[j] += rng.standard_normal() * np.exp(2 * rng.standard_normal() - 1)
+            else:
+                times, ends = (numbers[STEP], numbers[DURATION], most_leapfrogs), (here, there)
+                reports = (gradient, report)
+                log_ratio = trajectory(dynamics, rows[0, :0], evaluator, ends, times, reports, rng)
+            reached = log_density(evaluator, there, rng) if log_ratio > -np.inf else -np.inf
+            log_ratio += reached - numbers[LOG_DENSITY]
+            chance = np.exp(min(log_ratio, 0)) if log_ratio > -np.inf else 0.0
+            if rng.random() < chance:
+                numbers[LOG_DENSITY] = reached
+                for j in range(dimension):
+                    here[j], slope[j] = there[j], gradient[j]
+            if not move:
+                rate = max(FIRST_RATE / np.sqrt(1 + record), LAST_RATE)
+                numbers[STEP] *= np.exp(rate * (chance - ACCEPTANCE))
+                if chance > 0.1 and report[GRADIENTS] <= most_leapfrogs:
+                    numbers[DURATION] *= np.exp(rate * (report[STRAIGHTNESS] - AIMED_STRAIGHTNESS))
+                numbers[STEP] = min(numbers[STEP], 2 * numbers[DURATION])
+        for j in range(len(current)):
+            rows[record, j] = current[j]
+    return True
+
+
+@kernel
+def _excess(
+    evaluator: Evaluator,
+    dynamics: np.ndarray,
+    position: np.ndarray,
+    limits: tuple,
+    rng: np.random.Generator,
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return half the sum of squares of the gaps beyond a clearance, its gradient, and the gaps."""
+    (units, clearance), walls = limits, floats(dynamics, WALLS)
+    gaps, weights, gradient = np.zeros(len(units)), np.zeros(len(units)), np.zeros(len(position))
+    total = 0.0 if gaps_at(walls, evaluator.gaps, position, gaps, rng) else np.inf
+    for wall in range(len(gaps)):
+        excess = max(gaps[wall] / units[wall] + clearance, 0)
+        total, weights[wall] = total + excess**2 / 2, excess / units[wall]
+    normal_at(walls, evaluator.normals, position, weights, gradient, rng)
+    return total, gradient, gaps
+
+
+def push_inside(
+    evaluator: Evaluator,
+    dynamics: np.ndarray,
+    position: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> None:
+    """Move a position to the inside of some walls, in place, if an optimiser finds the way."""
+    scales, metric = np.ones(len(position)), floats.py_func(dynamics, METRIC)
+    order = floats.py_func(metric, gaussian.ORDER).view(np.int64)
+    scales[order], units = floats.py_func(metric, gaussian.SCALES), np.ones(count)
+    gaps_of = lambda point: _excess(evaluator, dynamics, point, (units, 0.0), rng)[2]
+    if (gaps := gaps_of(position)).max(initial=0) <= 0:
+        return
+    shaken = [gaps_of(position + 0.01 * scales * rng.standard_normal(len(scales))) for _ in range(8)]
+    units = np.fmax(np.sqrt(np.mean(np.square(np.nan_to_num(shaken - gaps)), axis=0)) / 0.01, 1e-100)
+
+    for clearance in CLEARANCES:
+
+        def cost(scaled: np.ndarray, clearance: float = clearance) -> tuple[float, np.ndarray]:
+            total, gradient, gaps = _excess(evaluator, dynamics, scaled * scales, (units, clearance), rng)
+            # With no slope left, the optimiser stops as soon as it is inside.
+            is_inside = gaps.max() < 0
+            return (0.0, 0 * scaled) if is_inside else (total / clearance**2, gradient * scales / clearance**2)
+
+        options = {"maxiter": MOST_PUSHES, "ftol": 1e-7}
+        found = minimize(cost, position / scales, jac=True, method="L-BFGS-B", options=options)
+        position[:] = found.x * scales
+        if found.fun == 0:
+            return

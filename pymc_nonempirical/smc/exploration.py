@@ -1,0 +1,172 @@
+"""Reaching the posterior of a large model first, to learn a reference and the Hamiltonian moves.
+
+Annealing from the prior takes more stages the more data and parameters there are. So a few walkers
+go straight to the posterior, inside the walls, and adapt there as NUTS does in its warm-up. The
+chains then anneal from a density fitted to them. No walker becomes a particle, so nothing is
+fitted on the particles that it moves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_nonempirical.smc.adaptation import record_type
+from pymc_nonempirical.smc.evaluation import EVALUATED
+from pymc_nonempirical.smc.fitting import spread_of
+from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_gaussian
+from pymc_nonempirical.smc.improper import check_for_runaways
+from pymc_nonempirical.smc.jobs import Job, walker_seeds
+from pymc_nonempirical.smc.moves.hamiltonian import MOST_LEAPFROGS, QUARTER_TURN, dynamics_table
+from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
+from pymc_nonempirical.smc.settings import Context
+
+WALKERS, PRIOR_DRAWS = 8, 32
+# The trajectories in each window that learns the scales, and the most steps in each of them.
+WARMING = ((8, 8), (8, 16), (10, 32), (14, 64), (20, 128))
+# The trajectories that try out a metric, after those that find its step.
+TRIAL, SETTLING = 24, 8
+# A reference is fitted on this many trajectories of each walker, or more in many dimensions.
+FEWEST_KEPT, MOST_KEPT = 40, 160
+# Walkers that still disagree go on for twice as long, this many times.
+MOST_DOUBLINGS = 3
+# The variance between the walkers' means, over that within: they agree, or are in other modes.
+AGREEING, SEPARATE = 0.6, 4.0
+# A walker is left behind if its region has this much less log mass, beyond the noise in that.
+BEHIND = 20.0
+# Up to this dimension, annealing from the prior can weigh modes that the walkers cannot.
+MOST_FROM_PRIOR = 300
+# The effective size of the walkers' draws, as a share of their number.
+EFFICIENCY = 0.5
+# Rough microseconds for each number that a step or a reflection touches.
+NUMBER_COST = 0.004
+
+
+class Explored(NamedTuple):
+    """What the walkers learned."""
+
+    points: np.ndarray
+    #: The table of `hamiltonian.trajectory`.
+    dynamics: np.ndarray
+
+
+class Exploration:
+    """A few adapting walkers. ``evaluations`` counts what they have spent."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.target, self.evaluations = context, context.target, 0
+        thresholds = np.full(len(self.target.constraints), np.inf)
+        thresholds[self.target.walls.owners] = 0
+        self.level = self.target.final_level()._replace(thresholds=thresholds)
+        self.walkers = np.zeros(WALKERS, record_type(self.target.dimension))
+
+    def explore(self, hints: np.ndarray) -> Explored | None:
+        """Return what was learned, or None if annealing from the prior is the better way."""
+        target, smooth = self.target, self.target.smooth
+        metric = Gaussian.diagonal(smooth, self._start(hints))
+        for count, most in WARMING:
+            walks = self._walk(metric, count, most)[:, count // 2 :]
+            if not (walks["log_density"] > -np.inf).any():
+                return None
+            metric = Gaussian.diagonal(smooth, _scales(walks, metric))
+            self._replace_stragglers(walks)
+
+        count = int(np.clip(target.dimension / 4, FEWEST_KEPT, MOST_KEPT))
+        walks = self._try(metric, TRIAL)
+        for doubling in range(MOST_DOUBLINGS + 1):
+            metric, walks = self._better_metric(metric, walks)
+            walks = np.concatenate([walks[:, -count // 2 :], self._walk(metric, count << doubling)], 1)
+            if (disagreement := _disagreement(walks["position"])) < AGREEING:
+                break
+            self._replace_stragglers(walks)
+        if disagreement > SEPARATE and target.dimension <= MOST_FROM_PRIOR:
+            return None
+        step, duration = (np.median(walks[name][:, -count // 2 :]) for name in ("step", "duration"))
+        return Explored(_points(walks), dynamics_table(target, metric, step, duration))
+
+    def _start(self, hints: np.ndarray) -> np.ndarray:
+        """Place the walkers at hints, at prior draws and near their middle; return first scales."""
+        target, _, rng, run = self.context
+        outcome = run(Job("draw", self.level, walker_seeds(rng, PRIOR_DRAWS), target.particle))
+        self.evaluations += outcome.count(EVALUATED)
+        drawn = np.vstack([positions_of(possible(outcome.results[:, 0])), np.zeros(target.dimension)])
+        scales = np.minimum(spread_of(np.sort(drawn, axis=0)), 1)
+        middle = np.median(drawn, axis=0)
+        starts = middle + scales * rng.uniform(-1, 1, (WALKERS, target.dimension))
+        given = np.vstack([hints[: WALKERS // 2], drawn[:2]])
+        starts[: len(given)] = given
+        self.walkers["position"], self.walkers["duration"] = starts, QUARTER_TURN
+        self.walkers["step"] = 0.1
+        return scales
+
+    def _walk(self, metric: Gaussian, count: int, most: int = MOST_LEAPFROGS) -> np.ndarray:
+        target, _, rng, run = self.context
+        seeds, starts = walker_seeds(rng, WALKERS), as_rows(self.walkers)
+        table = dynamics_table(target, metric, 0, 0)
+        job = Job("adapt", self.level, seeds, self.walkers.dtype, starts, count, most, table=table)
+        self.evaluations += (outcome := run(job)).count(EVALUATED)
+        self.walkers = outcome.results[:, -1].copy()
+        check_for_runaways(target, self.walkers["position"])
+        return outcome.results
+
+    def _try(self, metric: Gaussian, count: int) -> np.ndarray:
+        return self._walk(metric, SETTLING + count)[:, SETTLING:]
+
+    def _better_metric(self, metric: Gaussian, walks: np.ndarray) -> tuple[Gaussian, np.ndarray]:
+        """Try a metric with the correlations of some walks; keep it if it mixes more for its cost."""
+        points = _points(walks)
+        fitted = fit_gaussian(points, EFFICIENCY * len(points), self.target.smooth)
+        if not fitted.slopes.nnz:
+            return metric, walks
+        times, self.walkers["duration"] = self.walkers[["step", "duration"]].copy(), QUARTER_TURN
+        trial = self._try(fitted, TRIAL // 2)
+        both = np.concatenate([walks, trial], axis=1)
+        variances = _points(both).var(axis=0)
+        if self._merit(fitted, trial, variances) > self._merit(metric, walks, variances):
+            return fitted, both
+        self.walkers[["step", "duration"]] = times
+        return metric, both
+
+    def _merit(self, metric: Gaussian, walks: np.ndarray, variances: np.ndarray) -> float:
+        """Return roughly the independent draws per microsecond, of the slower coordinates."""
+        target, smooth = self.target, self.target.smooth
+        jumps = np.square(np.diff(walks["position"], axis=1)).mean(axis=(0, 1))[smooth]
+        slowness = np.maximum(4 * variances[smooth] / (jumps + 1e-300) - 1, 1)
+        entries = metric.slopes.nnz
+        solve = NUMBER_COST * 2 * (target.dimension + entries) if entries else 0
+        per_step = target.cost + solve + NUMBER_COST * len(target.walls.owners)
+        per_reflection = 0.1 + 2 * solve if target.walls.matrix is not None else 2 * solve + target.dimension / 30
+        cost = walks["gradients"].mean() * per_step + walks["reflections"].mean() * per_reflection
+        return float(1 / (cost * np.sqrt(np.mean(slowness**2))))
+
+    def _replace_stragglers(self, walks: np.ndarray) -> None:
+        """Put copies of the other walkers in place of those in regions of no mass."""
+        heights = walks["log_density"]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            volumes = np.log(walks["position"].std(axis=1)[:, self.target.smooth]).sum(axis=1)
+            masses, noise = heights.mean(axis=1) + volumes, np.nanmedian(heights.std(axis=1))
+        is_kept = masses >= masses.max() - BEHIND - 4 * noise
+        if masses.max() == -np.inf:
+            is_kept = heights[:, -1] > -np.inf
+        self.walkers[~is_kept] = np.resize(self.walkers[is_kept], (~is_kept).sum())
+
+
+def _points(walks: np.ndarray) -> np.ndarray:
+    return walks["position"].reshape(-1, walks["position"].shape[-1])
+
+
+def _scales(walks: np.ndarray, metric: Gaussian) -> np.ndarray:
+    """Estimate each scale from positions and gradients, which takes few draws (as nutpie does)."""
+    works = walks[walks["log_density"][:, -1] > -np.inf]
+    with np.errstate(all="ignore"):
+        ratios = np.sqrt(works["position"].std(axis=1) / works["gradient"].std(axis=1))
+        spreads = _points(works).std(axis=0)
+    # Inside walls the density may be flat, and then the gradient says nothing.
+    scales = np.fmin(np.ma.median(np.ma.masked_invalid(ratios), axis=0).filled(np.inf), 2 * spreads)
+    old = np.ones(len(scales))
+    old[metric.order] = metric.scales
+    return np.where(scales > 0, scales, old / 10)
+
+
+def _disagreement(positions: np.ndarray) -> float:
+    within = positions.var(axis=1).mean(axis=0)
+    return float(np.max(positions.mean(axis=1).var(axis=0) / (within + 1e-300)))
