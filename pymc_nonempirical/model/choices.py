@@ -16,6 +16,7 @@ from pymc_nonempirical.model.constraint import is_fixed
 from pymc_nonempirical.model.statement import (
     CONJUNCTIONS,
     DISJUNCTIONS,
+    ORDERINGS,
     Grader,
     as_tensor_statement,
 )
@@ -47,6 +48,8 @@ def _parse(statement: Variable, negated: bool) -> tuple[str, list[Variable], Var
     """Look through negations; return "and", "or", "all", "any" or "", and the operands."""
     node = statement.owner
     op = getattr(node.op, "scalar_op", node.op) if node else None
+    if type(op) in ORDERINGS and (spelt_out := _as_alternatives(statement, negated)) is not None:
+        return _parse(spelt_out, False)
     if node is None or any(operand.dtype != "bool" for operand in node.inputs):
         return "", [], statement, negated
     if isinstance(op, ps.Invert | ps.Identity | ViewOp):
@@ -63,6 +66,33 @@ def _parse(statement: Variable, negated: bool) -> tuple[str, list[Variable], Var
         words = ("or", "and") if isinstance(node.op, Elemwise) else ("any", "all")
         return words[isinstance(op, CONJUNCTIONS) != negated], node.inputs, statement, negated
     return "", node.inputs, statement, negated
+
+
+def _as_alternatives(comparison: Variable, negated: bool) -> Variable | None:
+    """Restate ``x.max() > c`` as ``(x > c).any()``, and likewise a minimum or one ``abs``."""
+    order = 1 if ORDERINGS[type(comparison.owner.op.scalar_op)][0] != negated else -1
+    small, large = comparison.owner.inputs[::order]
+    holds = pt.lt if ORDERINGS[type(comparison.owner.op.scalar_op)][1] != negated else pt.le
+    for side, other, extreme, sign in [
+        (large, small, ps.Maximum, 1),
+        (small, large, ps.Minimum, -1),
+    ]:
+        if side.owner and isinstance(getattr(side.owner.op, "scalar_op", None), ps.Neg):
+            side, extreme, sign = (
+                side.owner.inputs[0],
+                ps.Minimum if sign > 0 else ps.Maximum,
+                -sign,
+            )
+            other = -other
+        op = getattr(side.owner.op, "scalar_op", None) if side.owner else None
+        beyond = lambda term, other=other, sign=sign: holds(*(other, term)[::sign])
+        if isinstance(op, extreme) and isinstance(side.owner.op, Elemwise):
+            return reduce(pt.or_, map(beyond, side.owner.inputs))
+        if isinstance(op, extreme) and not comparison.ndim:
+            return beyond(side.owner.inputs[0]).any()
+        if isinstance(op, ps.Abs) and sign > 0 and not comparison.ndim:
+            return beyond(side.owner.inputs[0]) | beyond(-side.owner.inputs[0])
+    return None
 
 
 def _conjuncts(statement: Variable, negated: bool = False) -> Iterator[tuple[Variable, bool]]:

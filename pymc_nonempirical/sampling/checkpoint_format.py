@@ -107,6 +107,7 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
         "tuning/counts": counts,
         "tuning/is_measured": is_measured,
         "tuning/screening_failed": bool((moved[:-1] > moved[1:]).any()),
+        "history/between_stages": 0.0,
         "history/violations": np.full(constraints, np.nan),
     }
     # The first stage's job is known. Any other stage that was cut short starts again.

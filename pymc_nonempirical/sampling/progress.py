@@ -37,7 +37,7 @@ def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
                 f"{last.temperature:.3g}",
                 f"{last.constraints_met:.0%}",
                 "" if np.isnan(last.acceptance) else f"{last.acceptance:.0%}",
-                f"{history.total('evaluations') + under_way:,.0f}",
+                f"{history.evaluations + under_way:,.0f}",
             ]
         share = float(pending[-1].done.mean()) if pending else float(chain.done)
         table.add_row(str(index), *cells, ProgressBar(total=1, completed=share, width=6))

@@ -23,13 +23,13 @@ MOST_SHOWN = 20_000
 CHAIN_STATISTICS: dict[str, Callable[[State], float]] = {
     "log_marginal_likelihood": lambda state: state.evidence.estimate.log_z,
     "log_marginal_likelihood_se": lambda state: np.sqrt(state.evidence.estimate.variance),
-    "evaluations": lambda state: state.history.total("evaluations"),
+    "evaluations": lambda state: state.history.evaluations,
     "failures": lambda state: state.history.total("failures"),
     "final_failure_share": lambda state: (
         state.history.last.failures / max(state.history.last.evaluations, 1)
     ),
     "ancestors": lambda state: state.history.last.ancestors,
-    "capped_stages": lambda state: state.history.total("capped", state.attempt.index),
+    "capped_stages": lambda state: state.capped_stages,
     "draw_correlation": lambda state: state.history.last.correlation,
     "attempts": lambda state: 1 + state.attempt.index,
     "lost_share": lambda state: state.attempt.lost_share,

@@ -11,6 +11,7 @@ from pymc_nonempirical.diagnostics.precision import evidence_is_spread, precisio
 from pymc_nonempirical.smc.attempt import Attempt, fit_reference
 from pymc_nonempirical.smc.autocorrelation import scores_of
 from pymc_nonempirical.smc.bridging import log_prior_mass
+from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
 from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.moves.generic import spaces_for
@@ -50,7 +51,7 @@ class Signs(NamedTuple):
 def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
     """Return the same chains with their attempt marked as final, or else ready for another."""
     target, settings = context[:2]
-    if settings.preset or all(np.isnan(state.history.last.steps) for state in states):
+    if settings.preset or all(state.ended_by_rejection for state in states):
         # Rejection is exact, and the presets are as published.
         return [_ended(state) for state in states]
     thinned = [s.particles[:: 1 + len(states) * len(s.particles) // MOST_DRAWS] for s in states]
@@ -98,7 +99,8 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
         change = log_z - states[0].attempt.expected if index and signs.is_unsettled else 0
         error = float(np.linalg.norm([signs.clash, log_lost, change]))
         states = [_ended(state, float(expit(log_excess)), error) for state in states]
-    return [replace(states[0], history=states[0].history.charged(outcomes)), *states[1:]]
+    history = states[0].history.charged(sum(outcome.count(EVALUATED) for outcome in outcomes))
+    return [replace(states[0], history=history), *states[1:]]
 
 
 def _work(states: Sequence[State], attempt: int) -> list[float]:
@@ -122,7 +124,7 @@ def _is_unsettled(context: Context, states: Sequence[State], log_z: float) -> bo
         return abs(log_z - attempt.expected) > max(SETTLED, CLASH_ERRORS * np.sqrt(np.mean(errors)))
     time = np.mean([state.tuning.autocorrelation_time for state in states])
     is_slow = settings.effort * DRAW_SPACING * time > settings.rough_steps(target) / 2
-    return bool(is_slow) or any(state.history.total("capped") for state in states)
+    return bool(is_slow) or any(state.capped_stages for state in states)
 
 
 def _ended(state: State, lost_share: float = 0.0, shared_error: float = 0.0) -> State:

@@ -63,6 +63,8 @@ class History:
     prior_shares: np.ndarray
     #: The number of evaluations that broke each constraint.
     violations: np.ndarray
+    #: The evaluations made for all chains together, as by the search. The first chain counts them.
+    between_stages: float = 0.0
 
     @classmethod
     def empty(cls, target: Target) -> "History":
@@ -87,12 +89,13 @@ class History:
         """Say which stages belong to an attempt."""
         return self.records[:, StageRecord._fields.index("attempt")] == attempt
 
-    def charged(self, outcomes: list[Outcome]) -> "History":
-        """Add a review's evaluations to the last stage, but not its failures, which lie far out."""
-        records = self.records.copy()
-        column = StageRecord._fields.index("evaluations")
-        records[-1, column] += sum(outcome.count(EVALUATED) for outcome in outcomes)
-        return replace(self, records=records)
+    @property
+    def evaluations(self) -> float:
+        return self.total("evaluations") + self.between_stages
+
+    def charged(self, evaluations: float) -> "History":
+        """Add some evaluations that no stage made."""
+        return replace(self, between_stages=self.between_stages + evaluations)
 
 
 def record_stage(
@@ -135,6 +138,7 @@ def record_stage(
         if is_from_prior
         else history.prior_shares,
         history.violations + sum(outcome.counts[:, VIOLATED:].sum(axis=0) for outcome in outcomes),
+        history.between_stages,
     )
 
 

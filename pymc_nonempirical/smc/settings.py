@@ -119,9 +119,10 @@ class Settings:
         """Return the moves between kept particles beyond which a first attempt does not try.
 
         A model that needs more is better served by a second attempt, with proposals fitted on the
-        draws of all chains.
+        draws of all chains. That is no cure for noise.
         """
-        is_reviewed = self.draws != ENDLESS and target.dimension <= MOST_REFITTED
+        may_gain = target.dimension <= MOST_REFITTED and not target.is_noisy
+        is_reviewed = may_gain and self.draws != ENDLESS
         return self.effort * (ROUGH_STEPS + 2 * target.dimension) if is_reviewed else np.inf
 
     def most_steps(self, target: Target) -> int:

@@ -100,6 +100,15 @@ class State:
     def particles(self) -> np.ndarray:
         return self.population.particles
 
+    @property
+    def ended_by_rejection(self) -> bool:
+        return self.phase == Phase.DONE and bool(np.isnan(self.history.last.steps))
+
+    @property
+    def capped_stages(self) -> float:
+        """The number of stages behind the draws in which the moves were cut short."""
+        return 0 if self.ended_by_rejection else self.history.total("capped", self.attempt.index)
+
     def after(
         self, target: Target, outcomes: list[Outcome], mixing: Mixing | None = None, **changes: Any
     ) -> "State":

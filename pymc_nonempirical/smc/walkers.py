@@ -194,7 +194,7 @@ def _walk(
     current, candidate, born = work[0], work[1], work[2, :dimension]
     here, there = current[:dimension], candidate[:dimension]
     at_here, at_there = current[dimension:], candidate[dimension:]
-    evaluations, level = 0, Evaluator(density, limits, temperature, *tilt, work[3], all_counts[0])
+    evaluations, level = 0, Evaluator(density, limits, temperature, *tilt, work[3], all_counts[0])  # type: ignore[call-arg]
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)
@@ -216,7 +216,7 @@ def _walk(
                     table = tables[bounds[chosen, 0] : bounds[chosen, 1]]
                     if own_evaluations[chosen]:
                         evaluations -= counts[EVALUATED]
-                        evaluator = Evaluator(density, limits, temperature, *tilt, work[3], counts)
+                        evaluator = Evaluator(density, limits, temperature, *tilt, work[3], counts)  # type: ignore[call-arg]
                         arguments = (here, there, scales[chosen], table, rng, evaluator)
                         log_ratio = call(addresses[chosen], arguments)
                         evaluations += counts[EVALUATED]

@@ -70,9 +70,10 @@ def test_a_lost_mode_is_flagged(chains, seed):
     assert "lost mode" in kinds(idata)
 
 
-def test_modes_that_a_small_population_loses_are_flagged(seed):
+def test_modes_that_a_small_population_loses_are_flagged(seed, monkeypatch):
+    monkeypatch.setattr("pymc_nonempirical.sampling.review.MOST_ATTEMPTS", 1)
     with pm.Model():
-        pne.Constraint("far", abs(pm.Normal("x", shape=10).sum()) >= 25)
+        pne.Constraint("far", pm.Normal("x", shape=10).sum() ** 2 >= 20**2)
         idata = pne.sample(particles=64, max_steps=3, random_seed=seed, progressbar=False)
     assert "lost mode" in kinds(idata)
 

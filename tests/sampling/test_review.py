@@ -7,6 +7,11 @@ import pytest
 from scipy import stats
 
 import pymc_nonempirical as pne
+from pymc_nonempirical.model.choices import choices_in
+from pymc_nonempirical.model.constraint import constraints_of
+from pymc_nonempirical.model.graphs import Densities
+from pymc_nonempirical.model.posterior import Posterior
+from pymc_nonempirical.model.statement import Grader
 from pymc_nonempirical.sampling import review
 from tests.hard_problems import HARD, misses
 from tests.sampling.test_long_runs import assert_same
@@ -67,3 +72,29 @@ def test_the_evidence_is_right_under_a_prior_that_lacks_its_constant(seed):
 def test_a_rare_branch_keeps_its_particles(name, seed):
     idata = pne.sample(model=HARD[name].model(), random_seed=seed, **QUIET)
     assert max(misses(idata, HARD[name]).values()) <= 1
+
+
+@pytest.mark.parametrize(
+    ("state", "branches"),
+    [
+        (lambda x: x.max() > 1, 3),
+        (lambda x: ~(x.min() >= -1), 3),
+        (lambda x: pt.minimum(x[0], x[1]) < 0, 2),
+        (lambda x: abs(x[0]) >= 1, 2),
+        (lambda x: x.max() < 1, 0),
+        (lambda x: abs(x[0]) < 1, 0),
+    ],
+)
+def test_an_extreme_beyond_a_limit_is_a_choice(state, branches, seed):
+    with pm.Model() as model:
+        statement = state(x := pm.Normal("x", shape=3))
+        pne.Constraint("c", statement)
+    posterior = Posterior(graphs := Densities(model, {x: (3,)}), constraints_of(model))
+    found = choices_in(posterior.statements["c"], Grader())
+    assert len(found) == bool(branches)
+    for point in np.random.default_rng(seed).normal(size=(20 * len(found), 3)):
+        gaps, holds = (
+            v.eval({graphs.inputs[x]: point}, mode="FAST_COMPILE")
+            for v in (found[0], posterior.statements["c"])
+        )
+        assert gaps.size == branches and (gaps.min() <= 0) == holds
