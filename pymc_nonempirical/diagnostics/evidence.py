@@ -17,6 +17,8 @@ class Evidence(NamedTuple):
     se: float
 
     def __str__(self) -> str:
+        if np.isnan(self.log_z):
+            return "log Z is undefined, as a prior is improper or lacks its constant"
         return f"log Z = {self.log_z:.3f} ± {self.se:.3f}"
 
 
@@ -24,7 +26,8 @@ def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
     """Return log p(y, C): the log probability of the data and of meeting the constraints.
 
     For a run with ``likelihood=False`` this is log P(C). With that run as ``given``, it is
-    log p(y | C), the evidence for the model whose prior honours the constraints.
+    log p(y | C), the evidence for the model whose prior honours the constraints. With an improper
+    prior it is undefined, and NaN.
 
     The standard error is the larger of the chains' own estimates and the spread between them. If
     the run's own checks point to a bias that all chains share, that is added.
@@ -32,6 +35,8 @@ def evidence(idata: xr.DataTree, given: xr.DataTree | None = None) -> Evidence:
     log_z = per_chain(idata, "log_marginal_likelihood")
     if "log_marginal_likelihood" not in group_of(idata, "sample_stats"):
         raise ValueError(f"The result holds no evidence. {HOW_TO_OBTAIN['sample_stats']}")
+    if np.isnan(log_z).all():
+        return Evidence(np.nan, np.nan)
     errors = per_chain(idata, "log_marginal_likelihood_se")
     within = np.mean(errors**2)
     between = log_z.var(ddof=1) if len(log_z) > 1 else np.nan

@@ -31,7 +31,7 @@ def choices_in(statement: Variable, grader: Grader) -> list[Variable]:
     Its parts that offer no choice make one more, of a single branch. The list is empty if none do.
     """
     parts = [
-        (part, negated, _branches(part, negated, grader)) for part, negated in _conjuncts(statement)
+        (part, negated, _branches(part, negated, grader)) for part, negated in conjuncts(statement)
     ]
     choices = [gaps for *_, gaps in parts if gaps.type.shape[-1] != 1]
     plain = [grader(*part).sum() for *part, gaps in parts if gaps.type.shape[-1] == 1]
@@ -95,13 +95,14 @@ def _as_alternatives(comparison: Variable, negated: bool) -> Variable | None:
     return None
 
 
-def _conjuncts(statement: Variable, negated: bool = False) -> Iterator[tuple[Variable, bool]]:
+def conjuncts(statement: Variable, negated: bool = False) -> Iterator[tuple[Variable, bool]]:
+    """Yield the parts of a statement that must all hold, and whether each is negated."""
     word, operands, statement, negated = _parse(statement, negated)
     if word in ("and", "all") or (
         operands and isinstance(statement.owner.op, DimShuffle | MakeVector)
     ):
         for operand in operands:
-            yield from _conjuncts(operand, negated)
+            yield from conjuncts(operand, negated)
     else:
         yield statement, negated
 

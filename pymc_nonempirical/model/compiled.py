@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from dataclasses import replace
 
 import cloudpickle
 import numpy as np
@@ -10,10 +11,12 @@ import pymc as pm
 from pymc_nonempirical.model import pilot, values
 from pymc_nonempirical.model.constraint import check_constraints, select_constraints
 from pymc_nonempirical.model.evaluator import Evaluator
+from pymc_nonempirical.model.gradients import Gradients, with_gradients
 from pymc_nonempirical.model.graphs import Densities
 from pymc_nonempirical.model.pickling import dumps
 from pymc_nonempirical.model.posterior import Posterior
 from pymc_nonempirical.model.prior import Prior
+from pymc_nonempirical.model.prior_checks import unfit_prior
 from pymc_nonempirical.model.program import Program
 from pymc_nonempirical.model.values import Key, Value
 from pymc_nonempirical.native.abi import OUT_OF_RANGE
@@ -22,9 +25,20 @@ from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.particles import as_particles, as_rows
 from pymc_nonempirical.smc.search import climbing_job
 from pymc_nonempirical.smc.target import Target
-from pymc_nonempirical.smc.walkers import Machine, run_walkers
+from pymc_nonempirical.smc.tasks import Task
+from pymc_nonempirical.smc.walkers import Machine
 
-MOST_PARAMETERS = 5000
+# Without a gradient, the fits take memory and time that grow with the square of the dimension.
+MOST_PARAMETERS, MOST_WITHOUT_GRADIENT = 50_000, 5000
+NO_HANDLE = np.empty(0, np.int64)
+
+
+def _check_size(dimension: int, limit: int, reason: str) -> None:
+    if dimension > limit:
+        raise ValueError(
+            f"The model has {dimension:,} parameters, and the limit is {limit:,}{reason}. Use a "
+            "coarser grid or a basis, or integrate some of them out."
+        )
 
 
 class CompiledModel:
@@ -45,6 +59,8 @@ class CompiledModel:
         hold, and each branch of an "or" given a gap of its own.
     jacobian : bool
         False makes the log prior that of the model's own variables, as an optimiser wants it.
+    hamiltonian : bool
+        Whether to build gradients for Hamiltonian moves, where they exist and pay.
     """
 
     def __init__(
@@ -57,16 +73,13 @@ class CompiledModel:
         include_transformed: bool = False,
         in_tiers: bool = True,
         jacobian: bool = True,
+        hamiltonian: bool = False,
     ) -> None:
         variables = values.chosen_variables(model, var_names)
         chosen = select_constraints(model, constraints)
         check_constraints(model, chosen)
         self.prior = prior = Prior(model)
-        if prior.dimension > MOST_PARAMETERS:
-            raise ValueError(
-                f"The model has {prior.dimension:,} parameters, and the limit is "
-                f"{MOST_PARAMETERS:,}. Sequential Monte Carlo is practical up to a few hundred."
-            )
+        _check_size(prior.dimension, MOST_PARAMETERS, "")
         graphs = Densities(model, dict(zip(model.free_RVs, prior.shapes, strict=True)))
         posterior = Posterior(
             graphs,
@@ -102,6 +115,8 @@ class CompiledModel:
             bounded=graphs.bounded(),
             normalised=prior.normalised,
             is_noisy=self.evaluator.is_noisy,
+            improper=graphs.stand_ins(),
+            has_evidence=not graphs.is_improper(),
             moves=tuple(
                 move
                 for name, node in chosen.items()
@@ -109,6 +124,18 @@ class CompiledModel:
                 for move in node.op.moves(graphs.slices, indices[name])
             ),
         )
+
+        if not likelihood and self.target.improper and self.target.has_evidence:
+            name = next(iter(self.target.improper.values()))
+            raise unfit_prior(name, "is part of an observation", "Sample it with the likelihood.")
+        found = with_gradients(self.evaluator, prior, self.target) if hamiltonian else None
+        self.gradients: Gradients | None = found[0] if found else None
+        self.target = found[1] if found else self.target
+        if not found:
+            _check_size(prior.dimension, MOST_WITHOUT_GRADIENT, " where there is no gradient")
+        elif self.target.relies_on_gradient and not prior.normalised:
+            # In many dimensions, a prior's missing constant cannot be measured.
+            self.target = replace(self.target, has_evidence=False)
 
     def __getstate__(self) -> bytes:
         return dumps(vars(self))
@@ -119,7 +146,13 @@ class CompiledModel:
     def load(self) -> None:
         """Compile everything now, rather than on first use."""
         evaluator = self.evaluator
-        for program in (self.prior.program, evaluator.density, evaluator.gradient, self.recorder):
+        for program in (
+            self.prior.program,
+            evaluator.density,
+            evaluator.gradient,
+            self.recorder,
+            *(self.gradients or ()),
+        ):
             if program:
                 program.load()
 
@@ -180,16 +213,25 @@ class CompiledModel:
         target, program, dimension = self.target, self.program_for(job), self.target.dimension
         rng, rng_state = reseedable_generator()
         stop, culprit = np.zeros(1, bool) if stop is None else stop, np.empty(dimension)
-        written = job.returns.itemsize // 8 - dimension * (program is self.evaluator.density)
+        is_density = program is self.evaluator.density
+        written = target.width - dimension if is_density else job.returns.itemsize // 8
         sizes = (dimension, 1 + len(target.constraints), written)
         with ExitStack() as stack:
-            own, prior = (
-                stack.enter_context(each.handle(size, rng, should_stop, self.prior.describe))
-                for each, size in [(program, sizes), (self.prior.program, (0, 0, dimension))]
-            )
+
+            def handle(each: Program | None, *sizes: int) -> np.ndarray:
+                arguments = (sizes, rng, should_stop, self.prior.describe)
+                return stack.enter_context(each.handle(*arguments)) if each else NO_HANDLE
+
+            own, prior = handle(program, *sizes), handle(self.prior.program, 0, 0, dimension)
             limits = len(target.branches.owners), stop, allowance, culprit
             machine = Machine(own, prior, dimension, target.has_likelihood, rng, rng_state, *limits)
-            outcome, status = run_walkers(machine, job)
+            walls, (gradient, gaps, normals) = (
+                len(target.walls.owners),
+                self.gradients or [None] * 3,
+            )
+            gradients = [handle(gradient, *sizes[:2], dimension), handle(gaps, dimension, 0, walls)]
+            gradients.append(handle(normals, dimension, walls, dimension))
+            outcome, status = Task(job, target, machine, gradients).run()
         if status == OUT_OF_RANGE:
             error = program.fault()
             error.add_note(self.prior.describe(culprit))

@@ -14,10 +14,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.dims.distributions import transforms as dim_transforms
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.distribution import DiracDeltaRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.transforms import Ordered, _default_transform
 from pymc.logprob import transforms
+from pymc.pytensorf import constant_fold
 from pytensor.graph.basic import Variable
 from pytensor.xtensor.vectorization import XRV
 
@@ -32,6 +33,7 @@ SMALL_SHAPE = 0.5
 # Above this standard deviation, a LogNormal's draws may overflow.
 WIDE_LOG_SCALE = 50.0
 LARGEST_LOG, LARGEST_BELOW_ONE = 690.0, np.nextafter(1, 0)
+IMPROPER, STAND_IN_SCALE = ("flat", "half_flat", "icar"), 3.0
 SMALLEST = np.exp(-LARGEST_LOG)
 
 
@@ -82,6 +84,10 @@ class Coordinates:
         returned = as_plain(transform.backward(position, *self.inputs))
         is_faithful = ~(abs(returned - plain) > 1e-5 * (1 + abs(plain).max())).any()
         return pt.switch(is_faithful, as_plain(position), np.nan), value
+
+    def position(self, value: Variable) -> Variable:
+        """Return a position at which the variable has this value, or for an atom one near it."""
+        return as_plain(self.transform.forward(value, *self.inputs) if self.transform else value)
 
     def value(self, position: Variable) -> Variable:
         """Return the variable at a position, which has its dims if it has any."""
@@ -239,9 +245,43 @@ class _Censored(Coordinates):
     def log_prior(self, position: Variable, value: Variable, logp: LogDensity) -> list[Variable]:
         return self.latent.log_prior(position, self.latent.value(position), logp)
 
+    def position(self, value: Variable) -> Variable:
+        return self.latent.position(value)
+
     def _censored(self, latent: Variable) -> Variable:
         value = pt.clip(latent, *self.inputs[1:]).astype(self.distribution.dtype)
         return pt.specify_shape(value, self.distribution.type.shape)
+
+
+class StandIn(Coordinates):
+    """A prior that cannot be drawn from, such as a flat one. A wide, proper one stands in for it.
+
+    The position is a normal in logarithms, or else the sinh of one, which spans many scales. The
+    true density over the stand-in's counts as likelihood, so the posterior is unchanged.
+    """
+
+    def __init__(self, distribution: Variable, transform: Any, is_improper: bool) -> None:
+        super().__init__(distribution, transform)
+        self.is_improper = is_improper
+
+    def draw(self) -> tuple[Variable, Variable]:
+        shape = constant_fold(tuple(as_plain(self.distribution).shape), raise_not_constant=False)
+        noise = fresh_draw(pt.random.normal, 0.0, STAND_IN_SCALE, size=shape)
+        position = noise if self.transform else pt.sinh(noise)
+        return position, self.value(with_dims_of(self.distribution, position))
+
+    def log_prior(self, position: Variable, value: Variable, logp: LogDensity) -> list[Variable]:
+        plain, normal = as_plain(position), pm.Normal.dist(0, STAND_IN_SCALE)
+        if self.transform:
+            return [logp(normal, plain)]
+        return [logp(normal, pt.arcsinh(plain)) - pt.log1p(plain**2) / 2]
+
+    def correction(self, position: Variable, value: Variable, logp: LogDensity) -> list[Variable]:
+        """Return the terms of the log of the true density over the stand-in's."""
+        return [
+            *super().log_prior(position, value, logp),
+            -self.log_prior(position, value, logp)[0],
+        ]
 
 
 # By the name of the Op: its coordinates, PyMC's transform to them, and whether draws may round.
@@ -263,6 +303,9 @@ def coordinates_of(distribution: Variable, transform: Any) -> Coordinates:
         plain = expanded(distribution.owner)[1].owner.inputs[0]
     op = plain.owner.op
     if not is_discrete(distribution):
+        is_improper = is_stock(op) and getattr(op, "name", None) in IMPROPER
+        if is_improper or isinstance(op, PartialObservedRV):
+            return StandIn(distribution, transform, is_improper)
         if isinstance(op, CensoredRV):
             return _Censored(distribution)
         if isinstance(op, _HurdleRV | DiracDeltaRV):

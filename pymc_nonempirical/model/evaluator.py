@@ -21,6 +21,20 @@ from pymc_nonempirical.smc.particles import particle_type
 CALL_COST, PARAMETER_COST, GAP_COST, DATUM_COST = 0.3, 0.03, 0.01, 0.003
 
 
+def stabilised(values: list[Variable]) -> list[Variable]:
+    """Rewrite graphs so that their gradients are numerically sound."""
+    return rewrite_graph(values, ("lower_xtensor", "canonicalize", "stabilize"), clone=True)
+
+
+def slopes_of(objective: Variable, parts: list[Variable]) -> dict[Variable, Variable] | None:
+    """Return the gradient in each of some parts, or None if PyTensor has none."""
+    try:
+        found = pt.grad(objective, parts, disconnected_inputs="ignore")
+    except (NotImplementedError, NullTypeGradError):
+        return None
+    return dict(zip(parts, found, strict=True))
+
+
 class Evaluator:
     """The programs of a `Posterior`, which every sampler in the package calls.
 
@@ -60,7 +74,8 @@ class Evaluator:
         self.is_noisy = any(map(is_noisy, posterior.results))
         self.cost = CALL_COST + PARAMETER_COST * self.dimension + total_cost(posterior.results)
         self.cost += GAP_COST * len(posterior.branches.owners)
-        self.cost += DATUM_COST * sum(np.size(value) for value in self.density.data)
+        self.data_cost = DATUM_COST * sum(np.size(value) for value in self.density.data)
+        self.cost += self.data_cost
 
     def __getstate__(self) -> dict:
         # Workers need only the programs, and the graphs would bring the whole model with them.
@@ -86,17 +101,13 @@ class Evaluator:
             results[1:] = [pt.constant(0.0, dtype="float64")] * len(results[1:])
         if any(map(is_noisy, results)):
             return False
-        rewrites = ("lower_xtensor", "canonicalize", "stabilize")
-        log_prior, log_likelihood, *gaps = results = rewrite_graph(results, rewrites, clone=True)
+        log_prior, log_likelihood, *gaps = results = stabilised(results)
         controls = pt.tensor(shape=(1 + len(gaps),), dtype="float64")
         penalties = [-((controls[1 + k] * gap) ** 2) for k, gap in enumerate(gaps) if penalised]
         objective = total([log_prior, controls[0] * log_likelihood, *penalties])
         moved = [part for rv, part in inputs.items() if variables is None or rv in variables]
-        try:
-            found = pt.grad(objective, moved, disconnected_inputs="ignore")
-        except (NotImplementedError, NullTypeGradError):
+        if (slopes := slopes_of(objective, moved)) is None:
             return False
-        slopes = dict(zip(moved, found, strict=True))
         outputs = [slopes.get(part, pt.zeros(part.type.shape)) for part in posterior.parts]
         data = posterior.graphs.data
         self.gradient = Program(posterior.parts, data, [], [*outputs, *results], controls=controls)

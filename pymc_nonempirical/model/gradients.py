@@ -35,19 +35,34 @@ class Gradients(NamedTuple):
     normals: Program | None = None
 
 
-def with_gradients(evaluator: Evaluator, prior: Prior, target: Target) -> tuple[Gradients, Target] | None:
+def with_gradients(
+    evaluator: Evaluator, prior: Prior, target: Target
+) -> tuple[Gradients, Target] | None:
     """Return the programs and the target that has them, or None if they do not exist or pay."""
     is_worth_it = target.dimension >= LARGE or evaluator.data_cost >= MUCH_DATA
     if not is_worth_it or target.is_noisy or target.moves:
         return None
     posterior, graphs = evaluator.posterior, evaluator.posterior.graphs
-    program = lambda outputs, controls=None: Program(posterior.parts, graphs.data, [], outputs, controls=controls)
-    found = {k: gaps_of(posterior.hard[name], posterior.swappable) for k, name in enumerate(target.constraints)}
+    program = lambda outputs, controls=None: Program(
+        posterior.parts, graphs.data, [], outputs, controls=controls
+    )
+    found = {
+        k: gaps_of(posterior.hard[name], posterior.swappable)
+        for k, name in enumerate(target.constraints)
+    }
     continuous = [part for rv, part in graphs.inputs.items() if not is_discrete(rv)]
     gaps = {k: stabilised(own) for k, own in found.items() if own}
-    gaps = {k: own for k, own in gaps.items() if slopes_of(sum(map(pt.sum, own)), continuous) is not None}
+    gaps = {
+        k: own
+        for k, own in gaps.items()
+        if slopes_of(sum(map(pt.sum, own)), continuous) is not None
+    }
     lacks_walls = any(own != [] and k not in gaps for k, own in found.items())
-    if lacks_walls and (not target.has_likelihood or target.dimension <= MOST_WITHOUT_WALLS) and not gaps:
+    if (
+        lacks_walls
+        and (not target.has_likelihood or target.dimension <= MOST_WITHOUT_WALLS)
+        and not gaps
+    ):
         return None
 
     controls = pt.tensor(shape=(1 + len(target.constraints),), dtype="float64")
@@ -73,7 +88,8 @@ def with_gradients(evaluator: Evaluator, prior: Prior, target: Target) -> tuple[
         walls = Walls(np.repeat([k for k, own in gaps.items() for _ in own], lengths))
         gaps_at = lambda point: pilot.ungated(values, prior, sum(lengths), point[None])[0]
         points = prior.first_draws(CHECKED)
-        if flat := as_matrix(gaps_at, np.vstack([points, np.tanh(points), -3 * points])):
+        flat = as_matrix(gaps_at, np.vstack([points, np.tanh(points), -3 * points]))
+        if flat and np.isin(flat[0].indices, smooth).all():
             walls = Walls(walls.owners, *flat)
         else:
             weights = pt.tensor(shape=(sum(lengths),), dtype="float64")

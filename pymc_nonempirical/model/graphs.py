@@ -20,6 +20,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_nonempirical.model.constraint import constraints_of, fixed_value
 from pymc_nonempirical.model.coordinates import (
     Coordinates,
+    StandIn,
     coordinates_of,
     is_a,
     is_discrete,
@@ -199,6 +200,28 @@ class Densities(Substitution):
         data = {rv: self(rv) for rv in self.model.observed_RVs}
         observed = [self._log_density(self.distributions[rv], data[rv]) for rv in data]
         return [*observed, *map(self.failures.total, potentials)]
+
+    def stand_ins(self) -> dict[int, str]:
+        """Return the variable of each coordinate whose prior is a `StandIn`."""
+        parts = {rv.name: self.slices[rv.name] for rv in self._standing_in()}
+        return {j: name for name, part in parts.items() for j in range(part.start, part.stop)}
+
+    def is_improper(self) -> bool:
+        """Say whether any prior is improper."""
+        return any(own.is_improper for own in self._standing_in().values())
+
+    def stand_in_corrections(self) -> list[Variable]:
+        """Return the terms that turn the stand-ins back into the model's own priors."""
+        return [
+            term
+            for rv, own in self._standing_in().items()
+            for term in own.correction(self._position(rv), self(rv), self._log_density)
+        ]
+
+    def _standing_in(self) -> dict[Variable, StandIn]:
+        for rv in self.model.free_RVs:
+            self(rv)
+        return {rv: own for rv, own in self.coordinates.items() if isinstance(own, StandIn)}
 
     def implied_statements(self) -> dict[str, Variable]:
         """Return what ordered and circular transforms say of their variables."""

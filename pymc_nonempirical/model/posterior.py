@@ -54,7 +54,7 @@ class Posterior:
     Attributes
     ----------
     log_prior, log_likelihood : scalar
-        Doubted and blurred statements count as likelihood.
+        Doubted and blurred statements count as likelihood, as does an improper prior.
     discrepancies : dict of scalars
         For each hard constraint, 0 where it holds and elsewhere how far it is from holding.
     gaps : list of (int, vector)
@@ -84,7 +84,8 @@ class Posterior:
                 if tolerance is not None or (confidence < 1).all():
                     del hard[name]
 
-        plain = Grader(side=self._swappable, failures=graphs.failures)
+        self.hard = hard
+        plain = Grader(side=self.swappable, failures=graphs.failures)
         grader = Grader(False, plain.side, self._in_common_units(hard, pilot), plain.failures)
         self.discrepancies = {name: grader.total(statement) for name, statement in hard.items()}
         terms = graphs.log_likelihood_terms() if likelihood else []
@@ -92,6 +93,7 @@ class Posterior:
         for name, (confidence, tolerance) in self.doubted.items():
             term = log_probability(self.statements[name], confidence, tolerance, plain)
             terms.append(pt.switch(confidence < 1, term, 0) if name in hard else term)
+        terms += graphs.stand_in_corrections() if jacobian else []
         self.has_likelihood = bool(terms)
         self.log_prior, self.log_likelihood = graphs.log_prior(jacobian), total(terms)
         self.gaps: list[tuple[int, Variable]] = []
@@ -109,13 +111,13 @@ class Posterior:
 
     def margin(self, name: str) -> Variable:
         """Return the distance to a constraint's nearest limit, which is negative beyond it."""
-        return -Grader(signed=True, side=self._swappable).total(self.statements[name])
+        return -Grader(signed=True, side=self.swappable).total(self.statements[name])
 
     def holds(self, name: str) -> Variable:
         """Say whether a doubted statement holds; by element, if they are doubted apart."""
         statement = self.statements[name]
         stated = statement if self.doubted[name][0].ndim else statement.all()
-        return Grader(side=self._swappable)(stated) <= 0
+        return Grader(side=self.swappable)(stated) <= 0
 
     def _branch(self, hard: dict[str, Variable], grader: Grader, pilot: Pilot) -> Branches:
         found = [[Choices(n, gaps) for gaps in choices_in(s, grader)] for n, s in hard.items()]
@@ -145,7 +147,7 @@ class Posterior:
             self.gaps.append((owner, pt.concatenate([vector for _, vector in run])))
         return Branches(np.array(starts, np.int64), np.array(owners, np.int64), np.array(log_odds))
 
-    def _swappable(self, side: Variable) -> Variable:
+    def swappable(self, side: Variable) -> Variable:
         """Pass a bound at run time, so that moving it needs no compilation."""
         if side not in self._sides:
             fixed = fixed_value(side)

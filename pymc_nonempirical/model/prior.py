@@ -29,6 +29,8 @@ from pymc_nonempirical.native.abi import OUT_OF_RANGE
 PILOT_DRAWS, PILOT_TRIES = 400, 20_000
 # Draws that are searched for rounding and atoms, and those that are compared with the density.
 INSPECTED, COMPARED = 1000, 4000
+# Fewer draws are searched if they would hold more numbers than this.
+MOST_NUMBERS = 500_000
 # The log densities of these lack their constant, or are not known to have it.
 UNNORMALISED = ("LKJ", "CAR")
 
@@ -40,7 +42,7 @@ class Prior:
         if not model.free_RVs:
             raise ValueError("The model has no free variables to sample.")
         for rv in model.free_RVs:
-            if isinstance(rv.owner.op, PartialObservedRV):
+            if isinstance(rv.owner.op, PartialObservedRV) and is_discrete(rv):
                 raise _cannot_draw(rv.name, "it is the missing part of a multivariate observation")
         graphs = PriorDraws(model)
         positions = list(map(graphs.position, model.free_RVs))
@@ -86,7 +88,7 @@ class Prior:
         values = vectorize_graph(
             rewrite_graph(values, include=["lower_xtensor"], clone=True), batches
         )
-        function = _interpreted([*batches.values(), *data], values)
+        function = interpreted([*batches.values(), *data], values)
         layout = zip(self._slices.values(), self.shapes, strict=True)
         pieces = [
             positions[:, columns].reshape(len(positions), *shape) for columns, shape in layout
@@ -144,6 +146,7 @@ class Prior:
         made_of = {rv: _distributions_in(rv, model) for rv in model.free_RVs}
         own = [rv for rv, ops in made_of.items() if not all(map(is_stock, ops))]
         count = INSPECTED if self.program.is_native else INSPECTED // 5
+        count = min(count, MOST_NUMBERS // self.dimension)
         tries = np.array(list(islice(self._tries(), COMPARED if own else count)))
         draws = tries[np.isfinite(tries).all(axis=1)]
         if np.isnan(tries).all(axis=1).mean() > prior_checks.MOST_ROUNDED:
@@ -181,7 +184,8 @@ def _distributions_in(rv: Variable, model: pm.Model) -> list[Op]:
     ]
 
 
-def _interpreted(inputs: list[Variable], outputs: list[Variable], **options: Any) -> Callable:
+def interpreted(inputs: list[Variable], outputs: list[Variable], **options: Any) -> Callable:
+    """Return a function of some graphs that needs no compiler."""
     return compile_function(
         inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore", **options
     )
@@ -190,7 +194,7 @@ def _interpreted(inputs: list[Variable], outputs: list[Variable], **options: Any
 def _draws_by_numpy(model: pm.Model) -> Iterator[np.ndarray]:
     graphs = PriorDraws(model)
     position = pt.concatenate([graphs.position(rv).ravel() for rv in model.free_RVs])
-    draw = _interpreted(list(graphs.data), [position], random_seed=0)
+    draw = interpreted(list(graphs.data), [position], random_seed=0)
     for _ in range(INSPECTED // 5):
         with suppress(ValueError), np.errstate(all="ignore"):
             yield draw(*graphs.data.values())[0]
@@ -202,7 +206,7 @@ def _blame(model: pm.Model) -> None:
     for rv in model.free_RVs:
         try:
             draw = graphs(rv)
-            _interpreted(list(graphs.data), [draw])(*graphs.data.values())
+            interpreted(list(graphs.data), [draw])(*graphs.data.values())
         except Exception as error:
             raise _cannot_draw(rv.name, str(error).partition("\n")[0]) from error
 

@@ -186,7 +186,7 @@ class Program:
     @contextmanager
     def handle(
         self,
-        sizes: tuple[int, int, int],
+        sizes: Sequence[int],
         rng: np.random.Generator,
         should_stop: Callable[[], bool],
         describe: Callable[[np.ndarray], str],

@@ -14,7 +14,7 @@ from pymc_nonempirical.model.graphs import Substitution
 from pymc_nonempirical.model.lowering import as_plain, with_dims_of
 from pymc_nonempirical.model.prior import Prior, interpreted
 
-Point = Mapping[str, Any]
+Point = Mapping[Any, Any]
 Start = xr.DataTree | xr.Dataset | Point | Sequence[Point]
 # More points would add time and no new region.
 MOST_POINTS = 16
@@ -37,7 +37,7 @@ class _Positions(Substitution):
 
 
 def positions_from(start: Start, model: pm.Model, prior: Prior) -> np.ndarray:
-    """Return the valid positions among some points. Prior draws fill in variables that they lack."""
+    """Return the valid positions among some points. Prior draws fill in what they lack."""
     points = _points(start)
     if not any(name in point for name in prior.names for point in points):
         raise ValueError(f"`start` holds none of the model's free variables, {prior.names}.")
@@ -50,7 +50,9 @@ def positions_from(start: Start, model: pm.Model, prior: Prior) -> np.ndarray:
     for index, point in enumerate(points):
         values = [_value(name, point, drawn[index % len(drawn)]) for name, drawn in filling.items()]
         with np.errstate(all="ignore"):
-            positions.append(np.concatenate(position_of(*values, *graphs.data.values()), dtype=float))
+            positions.append(
+                np.concatenate(position_of(*values, *graphs.data.values()), dtype=float)
+            )
     return np.array(positions)[np.isfinite(positions).all(axis=1)]
 
 
@@ -58,14 +60,16 @@ def _points(start: Start) -> list[Point]:
     if isinstance(start, xr.DataTree):
         groups = [name for name in ("posterior", "prior") if name in start.children]
         if not groups:
-            raise ValueError("`start` is a result with no posterior. Pass a finished one, or points.")
+            raise ValueError(
+                "`start` is a result with no posterior. Pass a finished one, or points."
+            )
         start = start[groups[0]].to_dataset()
     if isinstance(start, xr.Dataset) and {"chain", "draw"} <= set(start.dims):
         # Consecutive points come from different chains, which may be in different modes.
         chains, draws = start.sizes["chain"], start.sizes["draw"]
         count = min(MOST_POINTS, chains * draws)
         return [start.isel(chain=k % chains, draw=-1 - k * draws // count) for k in range(count)]
-    points = [start] if isinstance(start, Mapping) else start
+    points: Any = [start] if isinstance(start, Mapping) else start
     if not isinstance(points, Sequence) or not all(isinstance(point, Mapping) for point in points):
         raise TypeError(
             "`start` must be an earlier result, a dict of values by name, or a list of such dicts, "

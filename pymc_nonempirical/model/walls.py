@@ -1,6 +1,7 @@
 """Finding the walls of a statement: the comparisons, element by element, that must all hold."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -13,7 +14,7 @@ from pymc_nonempirical.model.choices import conjuncts
 from pymc_nonempirical.model.constraint import fixed_value
 from pymc_nonempirical.model.statement import ORDERINGS
 
-# Walls are flat if a matrix predicts their gaps to this share, and it has no more entries than this.
+# Walls are flat if a matrix predicts their gaps to this share, with at most so many entries.
 ROUNDING, MOST_ENTRIES = 1e-9, 2 * 10**7
 
 Side = Callable[[Variable], Variable]
@@ -34,8 +35,12 @@ def gaps_of(statement: Variable, side: Side) -> list[Variable] | None:
     return [gap.astype("float64") for gap in gaps]
 
 
-def _scalar_op(variable: Variable, kind: type) -> object:
-    return variable.owner.op.scalar_op if variable.owner and isinstance(variable.owner.op, kind) else None
+def _scalar_op(variable: Variable, kind: Any) -> object:
+    return (
+        variable.owner.op.scalar_op
+        if variable.owner and isinstance(variable.owner.op, kind)
+        else None
+    )
 
 
 def _is_infinite(side: Variable, sign: int) -> bool:
@@ -72,7 +77,10 @@ def _steps_of_a_trend(margin: Variable, bound: Variable) -> Variable | None:
         return None
     fall = falls.owner.inputs[0]
     for term, kind in [(rise, ps.Maximum), (fall, ps.Minimum)]:
-        if not isinstance(_scalar_op(term, Elemwise), kind) or fixed_value(term.owner.inputs[1]) != 0:
+        if (
+            not isinstance(_scalar_op(term, Elemwise), kind)
+            or fixed_value(term.owner.inputs[1]) != 0
+        ):
             return None
     least = list(_extremes(rise.owner.inputs[0], -1, pt.constant(0.0)))
     return least[0] if len(least) == 1 and least[0].ndim == fall.ndim else None
@@ -103,4 +111,8 @@ def as_matrix(
         starts = np.cumsum([0, *(len(own) for own, _ in columns)])
         matrix = sparse.csc_array((slopes, rows, starts), (len(offsets), len(steps))).tocsr()
         errors = (points @ matrix.T + offsets - seen)[:, is_limit]
-    return (matrix, np.where(is_limit, offsets, -1.0)) if (np.abs(errors) <= ROUNDING * size).all() else None
+    return (
+        (matrix, np.where(is_limit, offsets, -1.0))
+        if (np.abs(errors) <= ROUNDING * size).all()
+        else None
+    )

@@ -12,6 +12,7 @@ from pymc_nonempirical.errors import CalibrationError, InterruptedRunError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling.dispatch import POLL_SECONDS, Dispatcher
 from pymc_nonempirical.sampling.review import review
+from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.jobs import Job, Outcome
 from pymc_nonempirical.smc.particles import as_particles, as_rows, positions_of
 from pymc_nonempirical.smc.settings import Context, Settings
@@ -88,7 +89,11 @@ class Chain:
 
 
 def run_chains(
-    chains: Sequence[Chain], settings: Settings, dispatcher: Dispatcher, watch: Callable[[], None]
+    chains: Sequence[Chain],
+    settings: Settings,
+    dispatcher: Dispatcher,
+    watch: Callable[[], None],
+    hints: np.ndarray | None = None,
 ) -> None:
     """Finish and review the chains, calling ``watch`` now and then. An error stops them all."""
 
@@ -96,11 +101,11 @@ def run_chains(
         while not chain.done:
             chain.advance(settings, dispatcher)
 
-    def review_all() -> None:
-        # A stream of its own, since the next stage may be the first of another attempt.
+    def together(step: Callable[[Context, list[State], np.ndarray], list[State]]) -> None:
+        # A stream of its own, since the next stage may be the first of an attempt.
         context = chains[0].context(settings, dispatcher)._replace(rng=chains[0].rng().spawn(1)[0])
-        hints = np.empty((0, context.target.dimension))
-        states = review(context, [chain.state for chain in chains], hints)
+        given = np.empty((0, context.target.dimension)) if hints is None else hints
+        states = step(context, [chain.state for chain in chains], given)
         with dispatcher.lock:
             for chain, state in zip(chains, states, strict=True):
                 chain.state, chain.pending, chain.restored = state, [], []
@@ -115,9 +120,11 @@ def run_chains(
     threads = min(len(chains), dispatcher.workers.slots)
     with ThreadPoolExecutor(threads, thread_name_prefix="pne-chain") as pool:
         try:
+            if chains[0].state.phase == Phase.START and not chains[0].state.attempt.is_prepared:
+                wait_for({pool.submit(together, prepare)})
             while not all(chain.state.attempt.is_final for chain in chains):
                 wait_for({pool.submit(finish, chain) for chain in chains})
-                wait_for({pool.submit(review_all)})
+                wait_for({pool.submit(together, review)})
         except BaseException as error:
             dispatcher.workers.stop[0] = True
             if type(error) is KeyboardInterrupt:

@@ -94,10 +94,11 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
     is_measured, constraints = bool(old["tally"].size), len(target.constraints)
     # The moves added since come last, and the gaps come before what a particle carries.
     counts, tally = Tuning.initial(target).counts, old["tally"]
-    counts[: len(tally)] = tally if is_measured else 0
+    if is_measured and not target.relies_on_gradient:
+        counts[: len(tally)] = tally
     gaps = [target.dimension + DISCREPANCIES + constraints] * len(target.branches.owners)
     new |= {f"branching/{name}": part for name, part in Branching()._asdict().items()}
-    new |= {f"attempt/{name}": part for name, part in vars(Attempt()).items()}
+    new |= {f"attempt/{name}": part for name, part in vars(Attempt(is_prepared=True)).items()}
     new |= {
         "phase": phase,
         "attempt/is_final": phase == Phase.DONE,

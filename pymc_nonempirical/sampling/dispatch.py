@@ -69,6 +69,7 @@ class Dispatcher:
         self.workers, self.budget = workers, budget
         #: Held while an outcome changes, so that a checkpoint sees whole tasks.
         self.lock = threading.Lock()
+        self.evaluations = 0
         self._seconds_per_step: dict[str, float] = {}
 
     def complete(self, job: Job, outcome: Outcome) -> Outcome:
@@ -121,6 +122,7 @@ class Dispatcher:
                 with self.lock:
                     as_rows(outcome.results)[task.start : task.stop] = as_rows(part.results)
                     outcome.counts[:] += part.counts
+                    self.evaluations += part.count(EVALUATED)
                     outcome.done[task.start : task.stop] = True
         except Exception as error:
             if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":

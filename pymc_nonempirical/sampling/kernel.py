@@ -1,6 +1,7 @@
 """`SMCFeatures`: the same engine as a kernel for ``pm.sample_smc``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -22,6 +23,7 @@ from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.result import CHAIN_STATISTICS, chain_statistics, run_attributes
 from pymc_nonempirical.sampling.workers import open_workers
+from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import State
 
@@ -67,23 +69,38 @@ class SMCFeatures(SMC_KERNEL):
         self.compiled, self.token = self.reading.compiled, uuid4().hex
         self.settings.check_against(self.compiled.target, 1)
         self.compiled.load()
+        self.first = State.initial(self.compiled.target)
+        if self.compiled.target.has_gradient:
+            chain = Chain(
+                np.random.default_rng(random_seed).integers(2**63, size=2).tolist(), self.first
+            )
+            with self._dispatcher(cpu_count()) as dispatcher:
+                context, hints = (
+                    chain.context(self.settings, dispatcher),
+                    np.empty((0, self.compiled.target.dimension)),
+                )
+                self.first = prepare(context, [self.first] * 2, hints)[1]
         _kernels[self.token] = self
         pymc_driver._save_sample_stats = _save_sample_stats
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "reading"}
 
+    @contextmanager
+    def _dispatcher(self, cores: int) -> Iterator[Dispatcher]:
+        with threadpool_limits(1, "blas"), open_workers(self.compiled, cores, None) as workers:
+            yield Dispatcher(workers, Budget())
+
     def initialize(self, start: dict | None, rng: np.random.Generator) -> None:
         """Begin a chain."""
         if start is not None:
             raise ValueError("SMCFeatures always starts from the prior. Leave out `start`.")
         seed = rng.integers(2**63, size=2).tolist()
-        self.chain, self.beta = Chain(seed, State.initial(self.compiled.target)), 0.0
+        self.chain, self.beta = Chain(seed, self.first), 0.0
 
     def update_beta_and_weights(self) -> None:
         """Run a whole stage. PyMC stops on ``beta`` alone, so it stays below 1 until the last."""
-        with threadpool_limits(1, "blas"), open_workers(self.compiled, 1, None) as workers:
-            dispatcher = Dispatcher(workers, Budget())
+        with self._dispatcher(1) as dispatcher:
             self.chain.advance(self.settings, dispatcher)
             last = self.chain.state.history.last
             self.beta = 1.0 if self.chain.done else 0.99 * last.temperature * last.constraints_met
@@ -97,11 +114,7 @@ class SMCFeatures(SMC_KERNEL):
 
     def reviewed(self, chains: Sequence[Chain]) -> dict[Key, np.ndarray]:
         """Review finished chains together, go on if need be, and return their draws' values."""
-        with (
-            threadpool_limits(1, "blas"),
-            open_workers(self.compiled, cpu_count(), None) as workers,
-        ):
-            dispatcher = Dispatcher(workers, Budget())
+        with self._dispatcher(cpu_count()) as dispatcher:
             run_chains(chains, self.settings, dispatcher, lambda: None)
             return record_draws(chains, self.draws, dispatcher)
 
@@ -136,13 +149,13 @@ def _save_sample_stats(settings: list[dict], stats: Any, count: int, trace: Any,
     (token, *_), chains = zip(*(each.pop(FINISHED) for each in settings), strict=True)
     kernel = _kernels[token]
     arrays = kernel.reviewed(chains)
-    for own, chain in zip(stats, chains, strict=True):
-        own.update({name: [value] for name, value in chain_statistics(chain.state).items()})
     for chain in trace.chains:
         samples = trace._straces[chain].samples
         samples |= {name: arrays["posterior", name][chain] for name in samples}
     attrs = run_attributes(kernel.compiled, kernel.settings)
     ours = kernel.reading.result(chains, arrays, kernel.draws, attrs)
+    for chain, own in enumerate(stats):
+        own.update({name: [ours["sample_stats"][name].item(chain)] for name in CHAIN_STATISTICS})
     stats, idata = _pymc_save_sample_stats(settings, stats, count, trace, *rest)
     transformed = {v.name for v in kernel.variables} - set(kernel.compiled.prior.names)
     ours["posterior"] = ours["posterior"].to_dataset().drop_vars(transformed)

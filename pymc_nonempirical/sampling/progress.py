@@ -1,6 +1,7 @@
 """A live table of the chains, for a terminal or a notebook."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -10,17 +11,70 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from pymc_nonempirical.errors import CalibrationWarning
 from pymc_nonempirical.sampling.chains import Chain
+from pymc_nonempirical.sampling.dispatch import Dispatcher
 from pymc_nonempirical.smc.evaluation import EVALUATED
+from pymc_nonempirical.smc.forecast import evaluations_left
+from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import Phase
 
 REFRESH_SECONDS = 0.25
+# Seconds before the pace is trusted, before a warning, and of a run that deserves one.
+FIRST_ESTIMATE, FIRST_WARNING, TOO_LONG = 2, 30, 7200
+UNITS = ((86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))
 COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evals", "")
 
 
-def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
+class Clock:
+    """Estimates the time left from the pace so far, and warns once if that is hours."""
+
+    def __init__(self, chains: Sequence[Chain], settings: Settings, dispatcher: Dispatcher) -> None:
+        self.chains, self.settings, self.target = chains, settings, dispatcher.workers.model.target
+        self.dispatcher, self._started, self._has_warned = dispatcher, time.monotonic(), False
+
+    def seconds_left(self) -> float:
+        """Return NaN until the pace is known."""
+        spent, seconds = self.dispatcher.evaluations, time.monotonic() - self._started
+        if not spent or seconds < FIRST_ESTIMATE:
+            return np.nan
+        left = [evaluations_left(self.target, self.settings, chain.state) for chain in self.chains]
+        # A chain that has not started will need what the furthest one is heading for.
+        whole = max(
+            own + chain.state.history.total("evaluations")
+            for own, chain in zip(left, self.chains, strict=True)
+        )
+        waiting = [chain.state.phase == Phase.START for chain in self.chains]
+        return float(np.where(waiting, whole, left).sum() * seconds / spent)
+
+    def check(self) -> None:
+        if self._has_warned or time.monotonic() - self._started < FIRST_WARNING:
+            return
+        if (left := self.seconds_left()) > TOO_LONG:
+            self._has_warned = True
+            remedy = (
+                "A non-centred form of any hierarchy, or fewer parameters, would help"
+                if self.target.has_gradient
+                else "A faster model would help, as would `executor=` or, if it has many "
+                "parameters, writing it so that it has a gradient"
+            )
+            warnings.warn(
+                f"At this pace the run will take about {_duration(left)} more. {remedy}. Fewer "
+                "`chains` save time in proportion, and `checkpoint=` lets you stop and resume.",
+                CalibrationWarning,
+                stacklevel=1,
+            )
+
+
+def _duration(seconds: float) -> str:
+    unit, name = next(pair for pair in UNITS if seconds >= 2 * pair[0] or pair[0] == 1)
+    return f"{seconds / unit:.0f} {name}"
+
+
+def progress_table(chains: Sequence[Chain], seconds: float, left: float = np.nan) -> Table:
     """Return a row for each chain. The bar is for the stage under way."""
-    table = Table(*COLUMNS, box=None, caption=f"{seconds:.0f} s", caption_justify="left")
+    caption = f"{seconds:.0f} s" + (f", about {_duration(left)} left" if left > 0 else "")
+    table = Table(*COLUMNS, box=None, caption=caption, caption_justify="left")
     for index, chain in enumerate(chains):
         state, history = chain.state, chain.state.history
         pending = [outcome for _, outcome in chain.pending]
@@ -45,10 +99,12 @@ def progress_table(chains: Sequence[Chain], seconds: float) -> Table:
 
 
 def show_progress(
-    chains: Sequence[Chain], enabled: bool
+    chains: Sequence[Chain], enabled: bool, clock: Clock
 ) -> AbstractContextManager[Callable[[], None]]:
     """Show a table of the chains."""
-    return show_table(lambda seconds: progress_table(chains, seconds), enabled)
+    return show_table(
+        lambda seconds: progress_table(chains, seconds, clock.seconds_left()), enabled
+    )
 
 
 @contextmanager

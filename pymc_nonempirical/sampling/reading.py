@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.labels import Labels
+from pymc_nonempirical.model.start import Start, positions_from
 from pymc_nonempirical.model.values import Key, chosen_variables
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain
@@ -51,9 +52,14 @@ class Reading:
             var_names=[*wanted, *self._unwanted],
             include_transformed=options.get("include_transformed", False),
             in_tiers=in_tiers,
+            hamiltonian=in_tiers,
         )
         self.labels = Labels.read(model, constraints, likelihood, options)
         self._rehearse()
+
+    def positions(self, start: Start) -> np.ndarray:
+        """Return the positions of an earlier result or of some points."""
+        return positions_from(start, self._model, self.compiled.prior)
 
     def result(
         self, chains: Sequence[Chain], arrays: dict[Key, np.ndarray], draws: int, attrs: dict

@@ -20,6 +20,7 @@ from pymc_nonempirical.smc.target import Target
 
 # An unfinished run shows at most about this many particles of a chain.
 MOST_SHOWN = 20_000
+EVIDENCE = ("log_marginal_likelihood", "log_marginal_likelihood_se")
 CHAIN_STATISTICS: dict[str, Callable[[State], float]] = {
     "log_marginal_likelihood": lambda state: state.evidence.estimate.log_z,
     "log_marginal_likelihood_se": lambda state: np.sqrt(state.evidence.estimate.variance),
@@ -102,6 +103,8 @@ def to_inference_data(
 def _statistics(target: Target, chains: Sequence[Chain], draws: int) -> xr.Dataset:
     statistics = [chain_statistics(chain.state) for chain in chains]
     columns = {name: np.array([each[name] for each in statistics]) for name in CHAIN_STATISTICS}
+    for name in () if target.has_evidence else EVIDENCE:
+        columns[name][:] = np.nan
     stats = dict_to_dataset(columns, sample_dims=["chain"], check_conventions=False)
     if target.has_likelihood:
         fits = [chain.state.particles["log_likelihood"][chain.draws(draws)] for chain in chains]

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.special import expit, logsumexp
 
 from pymc_nonempirical.diagnostics.precision import evidence_is_spread, precision_of
-from pymc_nonempirical.smc.attempt import Attempt, fit_reference
+from pymc_nonempirical.smc.attempt import Attempt, fitted_parts, mixed_reference
 from pymc_nonempirical.smc.autocorrelation import scores_of
 from pymc_nonempirical.smc.bridging import log_prior_mass
 from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
+from pymc_nonempirical.smc.improper import check_tails
 from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.moves.generic import spaces_for
 from pymc_nonempirical.smc.moves.interface import TrainingSet
@@ -26,6 +27,8 @@ from pymc_nonempirical.smc.state import State
 MOST_ATTEMPTS, MOST_WORK = 5, 8
 # The search may take this many microseconds, but between these shares of the first attempt's work.
 SEARCH_TIME, LEAST_SEARCH, MOST_SEARCH = 30_000, 0.08, 0.3
+# The search fits dense densities, so it stops at this dimension.
+MOST_SEARCHED = 120
 # The review looks at about this many draws, which have this share as their effective size.
 MOST_DRAWS, EFFICIENCY = 8000, 0.5
 # The microseconds that a fit may take in a review that may find nothing.
@@ -62,9 +65,12 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
 
     log_z = log_mean_exp(estimates[:, 0])
     outcomes: list[Outcome] = []
-    log_mass = 0.0 if target.normalised else log_prior_mass(context, outcomes)
+    if target.improper:
+        outcomes.append(check_tails(context, draws.reshape(-1)))
+    log_mass = log_prior_mass(context, outcomes)
     regions: list[Region] = []
-    if target.has_likelihood and not target.is_noisy and np.isfinite(log_mass):
+    is_searchable = target.has_likelihood and not target.is_noisy and np.isfinite(log_mass)
+    if is_searchable and target.dimension <= MOST_SEARCHED:
         density = training.best_density(spaces_for(target), points)
         known, work = Known(draws.reshape(-1), density, log_z + log_mass), sum(_work(states, 0))
         budget = work * np.clip(SEARCH_TIME / target.cost / work, LEAST_SEARCH, MOST_SEARCH)
@@ -73,7 +79,7 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
         outcomes += search.outcomes
 
     gaps = np.array([(state.attempt.gap, state.attempt.gap_variance) for state in states])
-    disagree = precision_of(scores_of(draws, True)).island_spread > ISLANDS_APART
+    disagree = precision_of(scores_of(draws, True, target.order)).island_spread > ISLANDS_APART
     disagree |= evidence_is_spread(estimates[:, 0], np.sqrt(estimates[:, 1]))
     signs = Signs(
         regions,
@@ -89,12 +95,10 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     spent = sum(state.history.total("evaluations") for state in states)
     may_go_on = index + 1 < MOST_ATTEMPTS and spent < MOST_WORK * sum(_work(states, 0))
     if any(signs) and may_go_on and np.isfinite(log_mass):
-        thorough = replace(training, budget=np.inf)
-        reference = fit_reference(thorough, spaces_for(target), regions, log_mass)
-        states = [
-            state.restarted(target, Attempt(index + 1, reference, log_z + log_lost))
-            for state in states
-        ]
+        parts = fitted_parts(target, replace(training, budget=np.inf))
+        reference, dynamics = mixed_reference(parts, regions, log_mass), states[0].attempt.dynamics
+        attempt = Attempt(index + 1, reference, dynamics, log_z + log_lost, is_prepared=True)
+        states = [state.restarted(target, attempt) for state in states]
     else:
         change = log_z - states[0].attempt.expected if index and signs.is_unsettled else 0
         error = float(np.linalg.norm([signs.clash, log_lost, change]))

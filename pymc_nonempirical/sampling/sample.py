@@ -19,11 +19,12 @@ from threadpoolctl import threadpool_limits
 from pymc_nonempirical.diagnostics.report import warn_of_problems
 from pymc_nonempirical.errors import CalibrationError, CheckpointError, UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.model.start import Start
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain, run_chains
 from pymc_nonempirical.sampling.checkpoint import Checkpoint
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
-from pymc_nonempirical.sampling.progress import show_progress
+from pymc_nonempirical.sampling.progress import Clock, show_progress
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.workers import open_workers
@@ -43,6 +44,7 @@ def sample(
     model: pm.Model | None = None,
     var_names: Collection[str] | None = None,
     idata_kwargs: Mapping[str, Any] | None = None,
+    start: Start | None = None,
     checkpoint: str | os.PathLike | None = None,
     executor: Executor | None = None,
     max_evaluations: int | None = None,
@@ -72,6 +74,9 @@ def sample(
     idata_kwargs : dict, optional
         Any of ``log_likelihood``, ``log_prior``, ``include_transformed``, ``coords`` and
         ``dims``, as in ``pm.sample``.
+    start : InferenceData, dict or list of dicts, optional
+        An earlier result, from any sampler, or values of the free variables. The run makes sure
+        to look there. A wrong start costs time and no accuracy.
     checkpoint : path, optional
         A file that keeps the run's state. The same call resumes from it.
     executor : concurrent.futures.Executor, optional
@@ -115,6 +120,7 @@ def sample(
     )
     compiled, target = reading.compiled, reading.compiled.target
     options.check_against(target, chains)
+    hints = None if start is None else reading.positions(start)
     compiled.load()
 
     def result_of(finished: list[Chain], dispatcher: Dispatcher) -> xr.DataTree:
@@ -138,7 +144,7 @@ def sample(
         try:
             with open_workers(compiled, cores, executor) as workers:
                 dispatcher = Dispatcher(workers, budget)
-                _run(runs, options, dispatcher, file, progressbar)
+                _run(runs, options, dispatcher, file, progressbar, hints)
                 idata = result_of(runs, dispatcher)
         except CalibrationError as error:
             error.partial = result.unfinished_work(compiled, runs)
@@ -171,15 +177,19 @@ def _run(
     dispatcher: Dispatcher,
     file: Checkpoint | None,
     progressbar: bool,
+    hints: np.ndarray | None,
 ) -> None:
+    clock = Clock(chains, settings, dispatcher)
+
     def watch() -> None:
         refresh()
+        clock.check()
         if file:
             file.save(chains, dispatcher.lock)
 
-    with show_progress(chains, progressbar) as refresh:
+    with show_progress(chains, progressbar, clock) as refresh:
         try:
-            run_chains(chains, settings, dispatcher, watch)
+            run_chains(chains, settings, dispatcher, watch, hints)
         except CheckpointError:
             file = None
             raise

@@ -72,6 +72,8 @@ def sensitivity(
     options.setdefault("progressbar", False)
     for selection in cases.values():
         idata = sample(model=model, constraints=selection, **options)
+        is_usable = any(rv.name in idata["posterior"] for rv in model.free_RVs)
+        options["start"] = idata if is_usable else options.get("start")
         summaries.append(_summary(idata["posterior"].to_dataset().astype(float)))
         estimates.append(evidence(idata))
     coords = {"case": list(cases)}

@@ -53,7 +53,11 @@ def adapt(
     evaluator, dynamics, (rng, rng_state, seed) = borrowed((evaluator, dynamics, stream))
     reseed(rng_state, seed)
     dimension, moved, current = len(floats(dynamics, MOVED)), floats(dynamics, MOVED), start.copy()
-    here, slope, numbers = current[:dimension], current[dimension : 2 * dimension], current[2 * dimension :]
+    here, slope, numbers = (
+        current[:dimension],
+        current[dimension : 2 * dimension],
+        current[2 * dimension :],
+    )
     there, gradient, report = here.copy(), slope.copy(), numbers[REPORT:]
     rough = np.flatnonzero(moved == 0)
     numbers[LOG_DENSITY] = log_density(evaluator, here, rng)
@@ -122,16 +126,26 @@ def push_inside(
     gaps_of = lambda point: _excess(evaluator, dynamics, point, (units, 0.0), rng)[2]
     if (gaps := gaps_of(position)).max(initial=0) <= 0:
         return
-    shaken = [gaps_of(position + 0.01 * scales * rng.standard_normal(len(scales))) for _ in range(8)]
-    units = np.fmax(np.sqrt(np.mean(np.square(np.nan_to_num(shaken - gaps)), axis=0)) / 0.01, 1e-100)
+    shaken = [
+        gaps_of(position + 0.01 * scales * rng.standard_normal(len(scales))) for _ in range(8)
+    ]
+    units = np.fmax(
+        np.sqrt(np.mean(np.square(np.nan_to_num(shaken - gaps)), axis=0)) / 0.01, 1e-100
+    )
 
     for clearance in CLEARANCES:
 
         def cost(scaled: np.ndarray, clearance: float = clearance) -> tuple[float, np.ndarray]:
-            total, gradient, gaps = _excess(evaluator, dynamics, scaled * scales, (units, clearance), rng)
+            total, gradient, gaps = _excess(
+                evaluator, dynamics, scaled * scales, (units, clearance), rng
+            )
             # With no slope left, the optimiser stops as soon as it is inside.
             is_inside = gaps.max() < 0
-            return (0.0, 0 * scaled) if is_inside else (total / clearance**2, gradient * scales / clearance**2)
+            return (
+                (0.0, 0 * scaled)
+                if is_inside
+                else (total / clearance**2, gradient * scales / clearance**2)
+            )
 
         options = {"maxiter": MOST_PUSHES, "ftol": 1e-7}
         found = minimize(cost, position / scales, jac=True, method="L-BFGS-B", options=options)

@@ -20,6 +20,7 @@ LEAST_VARIANCE = 0.02
 COMBINED = 48
 # One in this many quantities counts among the slowest.
 SLOWEST_ONE_IN = 30
+WATCHED = 50
 
 
 class Autocorrelation(NamedTuple):
@@ -32,12 +33,17 @@ class Autocorrelation(NamedTuple):
     end_to_end: float
 
 
-def scores_of(walks: np.ndarray, with_likelihood: bool) -> np.ndarray:
+def scores_of(
+    walks: np.ndarray, with_likelihood: bool, order: np.ndarray | None = None
+) -> np.ndarray:
     """Return the normal score of each coordinate and of the log likelihood, then their squares.
 
-    The squares show how long a walker stays in the tails.
+    The squares show how long a walker stays in the tails. Of a long ``order`` of coordinates, only
+    the first few and some others are scored.
     """
     values, log_likelihood = walks["position"], walks["log_likelihood"]
+    if order is not None and len(order) > 2 * WATCHED:
+        values = values[..., np.append(order[:WATCHED], order[WATCHED :: len(order) // WATCHED])]
     if with_likelihood and np.isfinite(log_likelihood).all() and np.ptp(log_likelihood) > 0:
         values = np.concatenate([values, log_likelihood[..., None]], axis=-1)
     flat = np.ascontiguousarray(values.reshape(-1, values.shape[-1]))
@@ -47,7 +53,7 @@ def scores_of(walks: np.ndarray, with_likelihood: bool) -> np.ndarray:
 
 
 def measure_autocorrelation(
-    walks: np.ndarray, steps: int, with_likelihood: bool
+    walks: np.ndarray, steps: int, with_likelihood: bool, order: np.ndarray | None = None
 ) -> Autocorrelation:
     """Measure along walks (walker, record) of particles, with ``steps`` moves between records.
 
@@ -55,7 +61,7 @@ def measure_autocorrelation(
     and Schuster 1994). The other half measure those, so that the largest of many noisy estimates
     does not pass for slow mixing.
     """
-    quantities = scores_of(walks[:: 1 + len(walks) // MOST_WALKERS], with_likelihood)
+    quantities = scores_of(walks[:: 1 + len(walks) // MOST_WALKERS], with_likelihood, order)
     quantities -= quantities.mean(axis=(0, 1))
     halves = quantities[0::2], quantities[1::2]
     each = [_correlations(half) for half in halves]

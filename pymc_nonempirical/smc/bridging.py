@@ -53,6 +53,8 @@ def log_prior_mass(context: Context, outcomes: list[Outcome]) -> float:
     The work done is added to ``outcomes``.
     """
     target, _, rng, run = context
+    if target.normalised or not target.has_evidence:
+        return 0.0
     drawn = run(Job("draw", target.final_level(), walker_seeds(rng, PRIOR_DRAWS), target.particle))
     draws = possible(drawn.results[:, 0])
     walks = draws[: len(draws) // 2 * 2, None]

@@ -93,12 +93,27 @@ class Evaluator(NamedTuple):
     #: The address of a function that evaluates the reference, or else 0, and its table.
     log_reference: int
     reference: np.ndarray
+    #: The handles of the programs of `model.gradients`.
+    gradient: np.ndarray
+    gaps: np.ndarray
+    normals: np.ndarray
     row: np.ndarray
     counts: np.ndarray
 
 
 EVALUATOR = numba.types.NamedTuple(
-    [INTEGERS, VECTOR, numba.float64, VECTOR, numba.int64, VECTOR, VECTOR, INTEGERS], Evaluator
+    [
+        INTEGERS,
+        VECTOR,
+        numba.float64,
+        VECTOR,
+        numba.int64,
+        VECTOR,
+        *[INTEGERS] * 3,
+        VECTOR,
+        INTEGERS,
+    ],
+    Evaluator,
 )
 
 
@@ -115,7 +130,8 @@ def log_tilt(evaluator: Evaluator, position: np.ndarray, results: np.ndarray) ->
 @subroutine
 def log_density(evaluator: Evaluator, position: np.ndarray, rng: np.random.Generator) -> float:
     """Return the log density of the current level at a position. The move is charged for it."""
-    density, limits, temperature, branching, _, _, row, counts = evaluator
+    density, limits, temperature, branching = evaluator[:4]
+    row, counts = evaluator.row, evaluator.counts
     for j in range(len(position)):
         row[j] = position[j]
     limits[0], results = -np.inf, row[len(position) :]

@@ -6,19 +6,25 @@ chains then anneal from a density fitted to them. No walker becomes a particle, 
 fitted on the particles that it moves.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_nonempirical.smc.adaptation import record_type
+from pymc_nonempirical.smc.attempt import Attempt, mixed_reference
+from pymc_nonempirical.smc.bridging import log_prior_mass
 from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.fitting import spread_of
-from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_gaussian
+from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_cut_gaussian, fit_gaussian
 from pymc_nonempirical.smc.improper import check_for_runaways
-from pymc_nonempirical.smc.jobs import Job, walker_seeds
+from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.moves.hamiltonian import MOST_LEAPFROGS, QUARTER_TURN, dynamics_table
 from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
+from pymc_nonempirical.smc.reference import as_gaussian_part
 from pymc_nonempirical.smc.settings import Context
+from pymc_nonempirical.smc.state import State
 
 WALKERS, PRIOR_DRAWS = 8, 32
 # The trajectories in each window that learns the scales, and the most steps in each of them.
@@ -49,11 +55,28 @@ class Explored(NamedTuple):
     dynamics: np.ndarray
 
 
+def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
+    """Return new chains that start from a reference, if the model has a gradient and that pays."""
+    target, exploration = context.target, Exploration(context)
+    attempt, outcomes = Attempt(is_prepared=True), exploration.outcomes
+    states = [replace(state, attempt=attempt) for state in states]
+    explored = exploration.explore(hints) if target.has_gradient else None
+    if explored and np.isfinite(log_mass := log_prior_mass(context, outcomes)):
+        points = explored.points
+        table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, target.walls)
+        reference = mixed_reference([as_gaussian_part(table)], [], log_mass)
+        attempt = replace(attempt, reference=reference, dynamics=explored.dynamics)
+        states = [state.restarted(target, attempt) for state in states]
+    history = states[0].history.charged(sum(outcome.count(EVALUATED) for outcome in outcomes))
+    return [replace(states[0], history=history), *states[1:]]
+
+
 class Exploration:
-    """A few adapting walkers. ``evaluations`` counts what they have spent."""
+    """A few adapting walkers. ``outcomes`` holds what they have run."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.target, self.evaluations = context, context.target, 0
+        self.context, self.target = context, context.target
+        self.outcomes: list[Outcome] = []
         thresholds = np.full(len(self.target.constraints), np.inf)
         thresholds[self.target.walls.owners] = 0
         self.level = self.target.final_level()._replace(thresholds=thresholds)
@@ -74,7 +97,9 @@ class Exploration:
         walks = self._try(metric, TRIAL)
         for doubling in range(MOST_DOUBLINGS + 1):
             metric, walks = self._better_metric(metric, walks)
-            walks = np.concatenate([walks[:, -count // 2 :], self._walk(metric, count << doubling)], 1)
+            walks = np.concatenate(
+                [walks[:, -count // 2 :], self._walk(metric, count << doubling)], 1
+            )
             if (disagreement := _disagreement(walks["position"])) < AGREEING:
                 break
             self._replace_stragglers(walks)
@@ -87,8 +112,10 @@ class Exploration:
         """Place the walkers at hints, at prior draws and near their middle; return first scales."""
         target, _, rng, run = self.context
         outcome = run(Job("draw", self.level, walker_seeds(rng, PRIOR_DRAWS), target.particle))
-        self.evaluations += outcome.count(EVALUATED)
-        drawn = np.vstack([positions_of(possible(outcome.results[:, 0])), np.zeros(target.dimension)])
+        self.outcomes.append(outcome)
+        drawn = np.vstack(
+            [positions_of(possible(outcome.results[:, 0])), np.zeros(target.dimension)]
+        )
         scales = np.minimum(spread_of(np.sort(drawn, axis=0)), 1)
         middle = np.median(drawn, axis=0)
         starts = middle + scales * rng.uniform(-1, 1, (WALKERS, target.dimension))
@@ -103,7 +130,7 @@ class Exploration:
         seeds, starts = walker_seeds(rng, WALKERS), as_rows(self.walkers)
         table = dynamics_table(target, metric, 0, 0)
         job = Job("adapt", self.level, seeds, self.walkers.dtype, starts, count, most, table=table)
-        self.evaluations += (outcome := run(job)).count(EVALUATED)
+        self.outcomes.append(outcome := run(job))
         self.walkers = outcome.results[:, -1].copy()
         check_for_runaways(target, self.walkers["position"])
         return outcome.results
@@ -112,7 +139,7 @@ class Exploration:
         return self._walk(metric, SETTLING + count)[:, SETTLING:]
 
     def _better_metric(self, metric: Gaussian, walks: np.ndarray) -> tuple[Gaussian, np.ndarray]:
-        """Try a metric with the correlations of some walks; keep it if it mixes more for its cost."""
+        """Try a metric with the correlations of some walks; keep it if it pays."""
         points = _points(walks)
         fitted = fit_gaussian(points, EFFICIENCY * len(points), self.target.smooth)
         if not fitted.slopes.nnz:
@@ -134,7 +161,11 @@ class Exploration:
         entries = metric.slopes.nnz
         solve = NUMBER_COST * 2 * (target.dimension + entries) if entries else 0
         per_step = target.cost + solve + NUMBER_COST * len(target.walls.owners)
-        per_reflection = 0.1 + 2 * solve if target.walls.matrix is not None else 2 * solve + target.dimension / 30
+        per_reflection = (
+            0.1 + 2 * solve
+            if target.walls.matrix is not None
+            else 2 * solve + target.dimension / 30
+        )
         cost = walks["gradients"].mean() * per_step + walks["reflections"].mean() * per_reflection
         return float(1 / (cost * np.sqrt(np.mean(slowness**2))))
 

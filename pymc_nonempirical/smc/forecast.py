@@ -13,8 +13,8 @@ USUAL_STAGES = 6
 
 
 def evaluations_left(target: Target, settings: Settings, state: State) -> float:
-    """Extrapolate from the last stages. Moves tend to get slower, so this errs on the short side."""
-    settings, tuning = settings.of_attempt(target, state.attempt), state.tuning
+    """Extrapolate from the last stages. Moves tend to get slower, so this runs low."""
+    settings, tuning = state.settings(target, settings), state.tuning
     if state.phase == Phase.DONE:
         return 0.0
     per_move = max(tuning.cost_of_a_move(target), 1) if tuning.counts.any() else 1

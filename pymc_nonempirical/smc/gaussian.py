@@ -89,7 +89,11 @@ def _mass_between(low: float, high: float) -> float:
 def log_gaussian(table: np.ndarray, point: np.ndarray, gradient: np.ndarray) -> float:
     """Return the log density at a point, and write its gradient."""
     order, starts, parents = indices(table, ORDER), indices(table, STARTS), indices(table, PARENTS)
-    slopes, intercepts, scales = floats(table, SLOPES), floats(table, INTERCEPTS), floats(table, SCALES)
+    slopes, intercepts, scales = (
+        floats(table, SLOPES),
+        floats(table, INTERCEPTS),
+        floats(table, SCALES),
+    )
     cut_starts, cuts, matrix = indices(table, CUT_STARTS), indices(table, CUTS), _matrix(table)
     row_starts, columns, wall_slopes, _ = matrix
     total, masses = floats(table, CONSTANT)[0], 1.0
@@ -152,7 +156,11 @@ def _draw_between(low: float, high: float, rng: np.random.Generator) -> float:
 def draw_gaussian(table: np.ndarray, point: np.ndarray, rng: np.random.Generator) -> None:
     """Overwrite a point with a draw, which is NaN if the walls leave a coordinate no room."""
     order, starts, parents = indices(table, ORDER), indices(table, STARTS), indices(table, PARENTS)
-    slopes, intercepts, scales = floats(table, SLOPES), floats(table, INTERCEPTS), floats(table, SCALES)
+    slopes, intercepts, scales = (
+        floats(table, SLOPES),
+        floats(table, INTERCEPTS),
+        floats(table, SCALES),
+    )
     cut_starts, cuts, matrix = indices(table, CUT_STARTS), indices(table, CUTS), _matrix(table)
     for i in range(len(order)):
         mean, low, high = intercepts[i], -np.inf, np.inf

@@ -19,6 +19,9 @@ from pymc_nonempirical.smc.particles import as_particles
 from pymc_nonempirical.smc.reference import NO_REFERENCE
 from pymc_nonempirical.smc.screen import Screen
 
+# An adapting walker makes up to this many evaluations for each record, besides its leapfrogs.
+ADAPTING = 24
+
 
 class Outcome(NamedTuple):
     """What a job returned, and which of its walkers have finished."""
@@ -44,6 +47,7 @@ class Job:
       ``starts`` are divided equally, in order, among ``proposals``.
     - ``"climb"``: the best particle that an optimiser finds in ``steps`` evaluations. A row of
       ``starts`` holds a position, then the scale of each coordinate.
+    - ``"adapt"``: records of `adaptation`, from those in ``starts``, of up to ``steps`` leapfrogs.
     - ``"gradient"``: as ``"evaluate"``, with the gradient in place of the position. The level's
       thresholds stand for the weights of the constraints' penalties.
     - ``"record"``: the model's named values at the positions in ``starts``.
@@ -51,7 +55,7 @@ class Job:
     With a ``screen``, only some prior draws are evaluated, and each result ends with that chance.
     """
 
-    kind: Literal["draw", "reject", "evaluate", "walk", "climb", "gradient", "record"]
+    kind: Literal["draw", "reject", "evaluate", "walk", "climb", "adapt", "gradient", "record"]
     level: Level
     seeds: np.ndarray
     returns: np.dtype
@@ -60,8 +64,8 @@ class Job:
     steps: int = 1
     proposals: tuple[ProposalMixture, ...] = ()
     screen: Screen | None = None
-    #: For a walk, the table of the density that the level is tempered from; see `reference`.
-    reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
+    #: For a walk, the reference that the level is tempered from. For adapting, the dynamics.
+    table: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
 
     @property
     def walkers(self) -> int:
@@ -75,7 +79,7 @@ class Job:
     def most_evaluations(self) -> int:
         """The most evaluations that one walker makes, or for rejection the number expected."""
         own = max((int(mixture.evaluations.max()) for mixture in self.proposals), default=0)
-        return self.records * self.steps * (1 + own)
+        return self.records * (self.steps * (1 + own) + ADAPTING * (self.kind == "adapt"))
 
     @cached_property
     def identity(self) -> str:
@@ -89,7 +93,7 @@ class Job:
             *self.level.branching,
             self.records,
             self.steps,
-            self.reference,
+            self.table,
         ]
         arrays += [array for mixture in self.proposals for array in mixture[1:]]
         arrays += vars(self.screen).values() if self.screen else []

@@ -70,15 +70,18 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
         plan.efficiency,
         len(starts) * records * steps,
     )
-    training = [replace(each, reference=state.attempt.reference) for each in training]
+    attempt = state.attempt
+    training = [
+        replace(each, reference=attempt.reference, dynamics=attempt.dynamics) for each in training
+    ]
     probabilities = state.tuning.probabilities(target, moves)
     proposals = tuple(fit_proposals(moves, each, probabilities) for each in training)
     seeds, rows = walker_seeds(rng, len(starts)), as_rows(starts)
     job = Job("walk", level, seeds, target.particle, rows, records, steps, proposals)
-    outcome = run(replace(job, reference=state.attempt.reference))
+    outcome = run(replace(job, table=state.attempt.reference))
 
     walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
-    measured = measure_autocorrelation(walks, steps, level.temperature > 0)
+    measured = measure_autocorrelation(walks, steps, level.temperature > 0, target.order)
     tuning = state.tuning.after_moves(outcome.counts, measured.time)
     return Moved(outcome, measured, tuning, steps * records, steps < wanted)
 

@@ -18,10 +18,13 @@ from pymc_nonempirical.smc.densities import (
     step_reversibly,
     warp_point,
 )
+from pymc_nonempirical.smc.gaussian import draw_gaussian, log_gaussian
 from pymc_nonempirical.smc.transport import transport
 
 #: Stands for the prior.
 NO_REFERENCE = np.empty(0)
+# A part that starts with this is a table of `gaussian` instead.
+GAUSSIAN = -1
 
 
 def as_part(
@@ -30,6 +33,17 @@ def as_part(
     """Return the table of a part."""
     warp = np.zeros(HEADER) if warp is None else warp
     return np.concatenate([[len(warp), len(mapping)], warp, mapping, density])
+
+
+def as_gaussian_part(table: np.ndarray) -> np.ndarray:
+    """Return the part that is a table of `gaussian`."""
+    return np.concatenate([[GAUSSIAN, len(table)], table])
+
+
+def leading_gaussian(table: np.ndarray) -> np.ndarray:
+    """Return the `gaussian` table that is a reference's first part, or else an empty one."""
+    part = table[1 + 2 * int(table[0]) :] if len(table) else np.zeros(2)
+    return part[2 : 2 + int(part[1]) * (part[0] == GAUSSIAN)]
 
 
 def as_reference(parts: Sequence[np.ndarray], log_weights: np.ndarray) -> np.ndarray:
@@ -80,6 +94,9 @@ def random_part(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def draw_reference(table: np.ndarray, point: np.ndarray, rng: np.random.Generator) -> None:
     """Overwrite a point with a draw, which is NaN if it lies beyond a parameter's bounds."""
     part = random_part(table, rng)
+    if part[0] == GAUSSIAN:
+        draw_gaussian(part[2:], point, rng)
+        return
     draw_one(_pieces(part)[2], point, rng)
     if np.isnan(_map(part, point, False)):
         point[:] = np.nan
@@ -91,8 +108,11 @@ def log_reference(table: np.ndarray, point: np.ndarray) -> float:
     count, total = int(table[0]), -np.inf
     for k in range(count):
         part, mapped = table[int(table[1 + count + k]) :], point.copy()
-        log_slope = _map(part, mapped, True)
-        own = table[1 + k] - log_slope + log_density_at(_pieces(part)[2], mapped)
+        if part[0] == GAUSSIAN:
+            own = table[1 + k] + log_gaussian(part[2:], point, mapped)
+        else:
+            own = table[1 + k] - _map(part, mapped, True)
+            own += log_density_at(_pieces(part)[2], mapped)
         if own > -np.inf:
             total = np.logaddexp(total, own)
     return total

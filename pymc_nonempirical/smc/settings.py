@@ -27,6 +27,8 @@ STEPS_ALLOWED, STEPS_PER_PARAMETER = 300, 50
 MORE_PARTICLES, MORE_MOVES = 2, 1.5
 # See `rough_steps`. In more dimensions, no number of draws gives a close fit.
 ROUGH_STEPS, MOST_REFITTED = 16, 30
+# After an exploration the particles have few stages to go, and no proposals to fit.
+EXPLORED_POPULATION = 320
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15
@@ -97,12 +99,14 @@ class Settings:
     def share_kept(self) -> float:
         return self.keep or PRESET_KEEP.get(self.preset or "", DEFAULT_KEEP)
 
-    def of_attempt(self, index: int, target: Target) -> "Settings":
+    def of_attempt(self, target: Target, index: int, is_explored: bool) -> "Settings":
         """Return the settings of an attempt, which works harder than those before it."""
-        if not index:
-            return self
-        particles = int(self.population(target) * MORE_PARTICLES ** min(index, 2))
-        return replace(self, particles=particles, effort=min(self.effort * MORE_MOVES, 1000))
+        particles = self.population(target)
+        if is_explored and not self.particles:
+            particles = max(EXPLORED_POPULATION, PER_BRANCH * len(target.branches.owners))
+        particles *= MORE_PARTICLES ** min(index, 2)
+        effort = min(self.effort * MORE_MOVES, 1000) if index else self.effort
+        return replace(self, particles=particles, effort=effort) if index or is_explored else self
 
     def population(self, target: Target) -> int:
         """Return the number of particles to anneal in a chain."""

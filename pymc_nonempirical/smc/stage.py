@@ -4,6 +4,7 @@ from pymc_nonempirical.smc import schedule
 from pymc_nonempirical.smc.annealing import anneal, draw_prior, population_size
 from pymc_nonempirical.smc.collecting import collect
 from pymc_nonempirical.smc.failures import cannot_finish
+from pymc_nonempirical.smc.improper import check_for_runaways
 from pymc_nonempirical.smc.published import published_stage
 from pymc_nonempirical.smc.rejection import by_rejection
 from pymc_nonempirical.smc.settings import Context
@@ -12,9 +13,8 @@ from pymc_nonempirical.smc.state import Phase, State
 
 def stage(context: Context, state: State) -> State:
     """Advance a chain that is not yet done."""
-    context = context._replace(
-        settings=context.settings.of_attempt(state.attempt.index, context.target)
-    )
+    context = context._replace(settings=state.settings(context.target, context.settings))
+    check_for_runaways(context.target, state.particles["position"])
     if state.phase == Phase.START:
         return draw_prior(context, state, population_size(context))
     if state.phase == Phase.COLLECTING:

@@ -17,6 +17,7 @@ from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.particles import positions_of
 from pymc_nonempirical.smc.reference import log_references
+from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.tuning import Tuning
 
@@ -78,6 +79,10 @@ class State:
         fresh = State.initial(target)
         population = replace(fresh.population, level=fresh.level._replace(temperature=0.0))
         return replace(fresh, population=population, history=self.history, attempt=attempt)
+
+    def settings(self, target: Target, given: Settings) -> Settings:
+        """Return the settings of the attempt under way."""
+        return given.of_attempt(target, self.attempt.index, bool(len(self.attempt.dynamics)))
 
     @cached_property
     def tempered(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What the sampler needs to know about a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,10 @@ import numpy as np
 from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.moves.interface import Move
 from pymc_nonempirical.smc.particles import particle_type
+from pymc_nonempirical.smc.walls import Walls
+
+# From this dimension on, a model that has a gradient is moved by little else.
+LARGE = 60
 
 
 class Branches(NamedTuple):
@@ -39,8 +43,14 @@ class Target:
     normalised: bool = True
     #: Whether an evaluation draws random numbers.
     is_noisy: bool = False
-    #: Whether the gradient of the log density is compiled.
-    has_gradient: bool = False
+    #: With a gradient: the coordinates in the order of `gaussian`, those that have one, the walls.
+    order: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    smooth: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    walls: Walls = field(default_factory=Walls)
+    #: The variable of each coordinate whose prior is a stand-in for a flat one.
+    improper: Mapping[int, str] = field(default_factory=dict)
+    #: Whether the model has an evidence at all.
+    has_evidence: bool = True
     #: A constraint is evaluated only where all those of lower tiers hold.
     tiers: tuple[int, ...] = ()
     #: Which coordinates are the log odds of a bounded parameter.
@@ -59,6 +69,15 @@ class Target:
     def width(self) -> int:
         """The number of floats in a particle."""
         return self.particle.itemsize // np.dtype(float).itemsize
+
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.smooth.size)
+
+    @property
+    def relies_on_gradient(self) -> bool:
+        """Whether it is too large for dense fits, and has Hamiltonian moves in their place."""
+        return self.has_gradient and self.dimension >= LARGE
 
     def prior_level(self) -> Level:
         temperature = 0.0 if self.has_likelihood else 1.0

@@ -22,6 +22,8 @@ TRIES_REMEMBERED = 300
 # A few stuck particles make the measured autocorrelation time erratic, so in one stage the time
 # in use may only halve, or about triple.
 MOST_FALL, MOST_RISE = 0.5, 3
+# The first guess of the autocorrelation time of Hamiltonian moves.
+HAMILTONIAN_TIME = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Tuning:
     @classmethod
     def initial(cls, target: Target) -> "Tuning":
         proposals = sum(len(move.scales) for move in moves_for(target))
-        return cls(np.zeros((proposals, VIOLATED)), 1.0 + target.dimension / 2)
+        time = HAMILTONIAN_TIME if target.relies_on_gradient else 1.0 + target.dimension / 2
+        return cls(np.zeros((proposals, VIOLATED)), time)
 
     def after_moves(self, counts: np.ndarray, measured_time: float) -> "Tuning":
         """Take in the counts and the autocorrelation time of some moves."""
@@ -67,7 +70,7 @@ class Tuning:
     def cost_of_a_move(self, target: Target) -> float:
         """Return the average cost of the recent moves, in model evaluations."""
         costs = self.costs(target, moves_for(target))
-        return float(np.average(costs, weights=self.counts[:, PROPOSED]))
+        return float(np.average(costs, weights=self.counts[:, PROPOSED] + 1e-300))
 
     def probabilities(self, target: Target, moves: Sequence[Move]) -> np.ndarray:
         """Shift effort towards the proposals that refreshed the particles most for their cost."""
@@ -83,5 +86,6 @@ class Tuning:
         probabilities /= probabilities.sum()
         for move, end in zip(moves, np.cumsum([len(move.scales) for move in moves]), strict=True):
             own = probabilities[end - len(move.scales) : end]
-            own *= max(1, move.share / own.sum())
+            others = probabilities.sum() - own.sum()
+            own *= max(1, move.share / (1 - move.share) * others / own.sum())
         return probabilities / probabilities.sum()

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from pymc_nonempirical.native.abi import ABORTED, COMPLETE, OUT_OF_RANGE, PRIOR_REJECTED, invoke
-from pymc_nonempirical.native.calls import VECTOR, borrowed, call, entry_point
+from pymc_nonempirical.native.calls import borrowed, call
 from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.streams import reseed
 from pymc_nonempirical.smc.evaluation import (
@@ -19,15 +18,11 @@ from pymc_nonempirical.smc.evaluation import (
     evaluate,
     log_tilt,
 )
-from pymc_nonempirical.smc.jobs import Job, Outcome
-from pymc_nonempirical.smc.optimiser import climb
-from pymc_nonempirical.smc.particles import LOG_LIKELIHOOD, LOG_PRIOR, as_rows
-from pymc_nonempirical.smc.reference import log_reference_by_address
-from pymc_nonempirical.smc.screen import NO_SCREEN, chance_of_evaluation
+from pymc_nonempirical.smc.particles import LOG_LIKELIHOOD, LOG_PRIOR
+from pymc_nonempirical.smc.screen import chance_of_evaluation
 
 # Counts are integers, so `_refresh`'s fractions are counted in this unit.
 REFRESHED_UNIT = 2.0**-24
-BY_ADDRESS = numba.float64(VECTOR, VECTOR)
 
 
 class Machine(NamedTuple):
@@ -49,66 +44,8 @@ class Machine(NamedTuple):
     culprit: np.ndarray
 
 
-def run_walkers(machine: Machine, job: Job) -> tuple[Outcome, float]:
-    """Run a job with at most one mixture of proposals, here and now; also return its status."""
-    outcome, level = job.blank(), job.level
-    rows, limits = as_rows(outcome.results), np.append(-np.inf, level.thresholds)
-    if job.kind == "walk":
-        [mixture] = job.proposals
-        thresholds, boosts, starts = level.branching
-        branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
-        is_tilted = len(job.reference) and level.temperature < 1
-        address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
-        tilt = (branching.ravel(), address, job.reference)
-        walk = (level.temperature, level.pooled, tilt, job.steps, np.empty((4, rows.shape[-1])))
-        proposals = mixture.for_kernels()
-        status = _walk(
-            machine, proposals, limits, walk, job.starts, job.seeds, rows, outcome.counts
-        )
-    elif job.kind == "climb":
-        status = _climb_all(machine, job, outcome)
-    elif job.kind in ("gradient", "record"):
-        controls = np.append(level.temperature, level.thresholds)
-        status = _record(machine, controls, job.starts, job.seeds, rows)
-    else:
-        screen = (bool(job.screen), *(job.screen or NO_SCREEN).for_kernels())
-        rejects = job.kind == "reject"
-        status = _fill(
-            machine, limits, rejects, job.starts, screen, job.seeds, rows, outcome.counts
-        )
-    outcome.done[:] = status == COMPLETE
-    return outcome, status
-
-
-class _AbortedError(Exception):
-    pass
-
-
-def _climb_all(machine: Machine, job: Job, outcome: Outcome) -> float:
-    """Run an optimiser from each start."""
-    limits, screen = np.append(-np.inf, job.level.thresholds), (False, *NO_SCREEN.for_kernels())
-    seeds = np.repeat(job.seeds[:1], 1 + machine.dimension, axis=0)
-
-    def evaluate_all(positions: np.ndarray) -> np.ndarray:
-        particles = np.zeros((len(positions), 1), job.returns)
-        where = (positions, screen, seeds[: len(positions)], as_rows(particles), outcome.counts)
-        if _fill(machine, limits, False, *where) == ABORTED:
-            raise _AbortedError
-        return particles[:, 0]
-
-    steps = job.steps // (1 + machine.dimension)
-    try:
-        for walker, row in enumerate(job.starts):
-            seeds[:] = job.seeds[walker]
-            start, scale = np.split(row, 2)
-            outcome.results[walker] = climb(evaluate_all, start, scale, steps)
-    except _AbortedError:
-        return ABORTED
-    return COMPLETE
-
-
 @kernel
-def _fill(
+def fill(
     machine: Machine,
     limits: np.ndarray,
     until_admitted: bool,
@@ -127,8 +64,8 @@ def _fill(
     counts, chance = all_counts[0], 1.0
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
-        for record in range(rows.shape[1]):
-            row = rows[walker, record]
+        for kept in range(rows.shape[1]):
+            row = rows[walker, kept]
             position = row[:dimension]
             while True:
                 if stop[0] or counts[EVALUATED] >= allowance:
@@ -156,7 +93,7 @@ def _fill(
 
 
 @kernel
-def _record(
+def record(
     machine: Machine, controls: np.ndarray, starts: np.ndarray, seeds: np.ndarray, rows: np.ndarray
 ) -> float:
     """Compute a program's outputs at each position; those that fail are NaN."""
@@ -173,35 +110,37 @@ def _record(
 
 
 @kernel
-def _walk(
+def walk(
     machine: Machine,
     proposals: tuple,
-    limits: np.ndarray,
-    walk: tuple,
+    level: Evaluator,
+    settings: tuple,
     starts: np.ndarray,
     seeds: np.ndarray,
     rows: np.ndarray,
     all_counts: np.ndarray,
 ) -> float:
     """Make Metropolis-Hastings moves, each by a proposal picked independently at random."""
-    held = borrowed((machine, proposals, limits, walk, all_counts))
-    machine, proposals, limits, (temperature, pooled, tilt, steps, work), all_counts = held
+    machine, proposals, level, settings, all_counts = borrowed(
+        (machine, proposals, level, settings, all_counts)
+    )
+    (limits, temperature), (pooled, steps, work) = level[1:3], settings
     density, prior, dimension, has_likelihood, rng, rng_state, branches = machine[:7]
     stop, allowance, culprit = machine[7:]
     addresses, own_evaluations, scales, cumulative, bounds, tables, spread = proposals
     tempered = has_likelihood and temperature > 0
-    prior_decides = not tempered and not len(tilt[0]) and not tilt[1]
+    prior_decides = not tempered and not len(level.branching) and not level.log_reference
     current, candidate, born = work[0], work[1], work[2, :dimension]
     here, there = current[:dimension], candidate[:dimension]
     at_here, at_there = current[dimension:], candidate[dimension:]
-    evaluations, level = 0, Evaluator(density, limits, temperature, *tilt, work[3], all_counts[0])  # type: ignore[call-arg]
+    evaluations = 0
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         _copy(starts[walker], current)
         born[:] = -steps
         tilt_here = log_tilt(level, here, at_here)
-        for record in range(rows.shape[1]):
-            for step in range(record * steps, (record + 1) * steps):
+        for kept in range(rows.shape[1]):
+            for step in range(kept * steps, (kept + 1) * steps):
                 if stop[0] or evaluations >= allowance:
                     return ABORTED
                 chosen, pick = 0, rng.random()
@@ -216,7 +155,7 @@ def _walk(
                     table = tables[bounds[chosen, 0] : bounds[chosen, 1]]
                     if own_evaluations[chosen]:
                         evaluations -= counts[EVALUATED]
-                        evaluator = Evaluator(density, limits, temperature, *tilt, work[3], counts)  # type: ignore[call-arg]
+                        evaluator = Evaluator(*(*level[:-1], counts))
                         arguments = (here, there, scales[chosen], table, rng, evaluator)
                         log_ratio = call(addresses[chosen], arguments)
                         evaluations += counts[EVALUATED]
@@ -251,7 +190,7 @@ def _walk(
                     refreshed = _refresh(born, step, here, there, spread)
                     counts[REFRESHED] += int(refreshed / steps / REFRESHED_UNIT)
                     _copy(candidate, current)
-            _copy(current, rows[walker, record])
+            _copy(current, rows[walker, kept])
     return COMPLETE
 
 

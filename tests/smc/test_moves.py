@@ -8,7 +8,7 @@ from scipy import stats
 import pymc_nonempirical as pne
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.smc import densities
-from pymc_nonempirical.smc.attempt import fit_reference
+from pymc_nonempirical.smc.attempt import fitted_parts, mixed_reference
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves import Move, TrainingSet, log_density
@@ -20,9 +20,10 @@ from tests.smc.invariance import apply_move, same_distribution, walk
 
 LEVEL = Level(0.5, np.array([0.3]))
 BOUNDED = (True, True, False, True)
+TARGET = Target(4, (), True, bounded=BOUNDED)
 PROPOSALS = [
     replace(move, scales=(scale,))
-    for move in [*moves_for(Target(4, (), True, bounded=BOUNDED)), RANDOM_WALK]
+    for move in [*moves_for(TARGET), RANDOM_WALK]
     for scale in move.scales
 ]
 
@@ -47,7 +48,9 @@ def badly_fitted(rng):
     points[:, 3] += 0.3 * points[:, 0] ** 2
     training = TrainingSet(points, 1000, LEVEL, bounded=BOUNDED)
     region = Region(TrainingSet(points[:100] / 2, 100, LEVEL).density("plain", mixture=False), 0.0)
-    return replace(training, reference=fit_reference(training, ["copula"], [region], 0.0))
+    return replace(
+        training, reference=mixed_reference(fitted_parts(TARGET, training), [region], 0.0)
+    )
 
 
 @pytest.mark.parametrize("move", PROPOSALS, ids=lambda move: f"{move.name} {move.scales[0]}")

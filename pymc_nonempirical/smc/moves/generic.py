@@ -7,10 +7,17 @@ from pymc_nonempirical.smc.densities import (
     unwarp_one,
     warp_one,
 )
+from pymc_nonempirical.smc.moves.hamiltonian import hamiltonian_move
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
 from pymc_nonempirical.smc.moves.switching import switching_move
-from pymc_nonempirical.smc.reference import draw_reference, log_reference, random_part, step_in_part
-from pymc_nonempirical.smc.target import Target
+from pymc_nonempirical.smc.reference import (
+    GAUSSIAN,
+    draw_reference,
+    log_reference,
+    random_part,
+    step_in_part,
+)
+from pymc_nonempirical.smc.target import LARGE, Target
 
 # The best step of a random walk on a Gaussian, times sqrt(dimension) (Gelman et al. 1996).
 OPTIMAL_STEP = 2.38
@@ -21,6 +28,8 @@ WIDENING = 1.1
 ARCHIVE_SIZE, STEP_JITTER = 500, 0.4
 # Only the reference may know how to get from one region to another, so it keeps this share.
 REFERENCE_SHARE = 0.3
+# Coordinates that have no gradient get about a move each for every trajectory, up to this share.
+MOST_ROUGH_SHARE = 0.98
 
 
 def crank_nicolson(
@@ -42,7 +51,8 @@ def reference_step(
 ) -> float:
     """Draw from the reference, which reaches every region found; below scale 1, step in a part."""
     if scale < 1:
-        return step_in_part(random_part(table, rng), there, scale, rng)
+        part = random_part(table, rng)
+        return -np.inf if part[0] == GAUSSIAN else step_in_part(part, there, scale, rng)
     draw_reference(table, there, rng)
     return log_reference(table, here) - log_reference(table, there)
 
@@ -64,9 +74,10 @@ def redraw_coordinates(
 def nudge_coordinate(
     here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """Take a heavy-tailed random step in one coordinate."""
-    j = int(rng.random() * len(here))
-    there[j] += scale * table[j] * rng.standard_normal() * np.exp(rng.standard_normal())
+    """Take a heavy-tailed random step in one coordinate. The table holds (coordinate, unit)."""
+    row = 2 * int(rng.random() * (len(table) // 2))
+    step = scale * table[row + 1] * rng.standard_normal() * np.exp(rng.standard_normal())
+    there[int(table[row])] += step
     return 0.0
 
 
@@ -113,7 +124,11 @@ def _archive(training: TrainingSet) -> np.ndarray:
 
 
 def _reference(training: TrainingSet) -> np.ndarray | None:
-    return training.reference if len(training.reference) else None
+    # In many dimensions its draws are seldom accepted, and only hops between regions need them.
+    is_useful = len(training.reference) and (
+        len(training.spread) < LARGE or training.reference[0] > 1
+    )
+    return training.reference if is_useful else None
 
 
 RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
@@ -146,23 +161,31 @@ def moves_for(target: Target) -> list[Move]:
         fit = lambda training: training.transported(backwards)
         return Move(name, transported_step, fit, (1, 0.5, 0.2), cost + 1e-3 * dimension**2)
 
+    def nudging(columns: np.ndarray, share: float = 0.0) -> Move:
+        fit = lambda training: np.column_stack([columns, training.spread[columns]]).ravel()
+        return Move("nudge", nudge_coordinate, fit, (1, 0.1), share=share)
+
     subsets = tuple(size for size in (1, 3, 9, 27) if size == 1 or size < dimension)
+    redraw = Move("redraw", redraw_coordinates, lambda training: training.warp, subsets)
+    cost = 1 + dimension / 2
+    last = [
+        Move("reference", reference_step, _reference, (1, 0.4), cost, share=REFERENCE_SHARE),
+        *[hamiltonian_move(target) for _ in target.smooth[:1]],
+        *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
+    ]
+    if target.relies_on_gradient:
+        rough = np.setdiff1d(np.arange(dimension), target.smooth)
+        lacks_walls = len(np.unique(target.walls.owners)) < len(target.constraints)
+        share = min(len(rough) / (1 + len(rough)), MOST_ROUGH_SHARE)
+        return [*[nudging(rough, share) for _ in rough[:1]], *[redraw] * lacks_walls, *last]
     return [
         *(fitted(space, mixture=False) for space in spaces_for(target)),
         *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
-        Move("redraw", redraw_coordinates, lambda training: training.warp, subsets),
-        Move("nudge", nudge_coordinate, lambda training: training.spread, (1, 0.1)),
+        redraw,
+        nudging(np.arange(dimension)),
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),
         Move("prior", None, lambda training: np.empty(0), cost=target.prior_cost),
         *target.moves,
         *map(mapped, [False, True][: 2 * (dimension > 1)]),
-        Move(
-            "reference",
-            reference_step,
-            _reference,
-            (1, 0.4),
-            1 + dimension / 2,
-            share=REFERENCE_SHARE,
-        ),
-        *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
+        *last,
     ]

@@ -1,7 +1,5 @@
 """Hamiltonian moves that reflect at the limits of the constraints."""
 
-
-
 import numpy as np
 
 from pymc_nonempirical.native.abi import COMPLETE, invoke
@@ -44,7 +42,7 @@ def _acceleration(
     arrays: tuple,
     rng: np.random.Generator,
 ) -> bool:
-    """Write the model's gradient, and the metric times that of the level; say if they are finite."""
+    """Write the model's gradient, and the metric times the level's; say if they are finite."""
     (gradient, acceleration, controls), temperature = arrays, evaluator.temperature
     controls[0] = 1.0 if len(reference) else temperature
     evaluator.counts[EVALUATED] += 1
@@ -83,14 +81,18 @@ def trajectory(
     mean duration and the most steps. ``reports`` receives the last gradient and the statistics.
     """
     (start, position), (step, duration, most), (gradient, report) = ends, times, reports
-    metric, walls, moved = floats(dynamics, METRIC), floats(dynamics, WALLS), floats(dynamics, MOVED)
+    metric, walls, moved = (
+        floats(dynamics, METRIC),
+        floats(dynamics, WALLS),
+        floats(dynamics, MOVED),
+    )
     # Jitter keeps the duration from matching a period, and the step from always being too long.
     duration, step = duration * (0.6 + 0.8 * rng.random()), step * (0.8 + 0.4 * rng.random())
     steps = int(min(np.ceil(duration / step), most))
     step, owners = min(step, duration / steps), indices(walls, OWNERS)
     velocity, acceleration = np.empty(len(position)), np.empty(len(position))
     arrays, energy = (gradient, acceleration, np.zeros(len(evaluator.limits))), 0.0
-    work = (np.empty(len(position)), np.empty(len(owners)), np.empty(2 * len(owners) + 2, np.int64))
+    work = (np.empty(len(position)), np.empty(len(owners)), np.empty(len(owners) + 1, np.int64))
     for j in range(len(position)):
         velocity[j] = moved[j] * rng.standard_normal()
         energy += velocity[j] ** 2 / 2
@@ -115,9 +117,13 @@ def trajectory(
                 position[j] += step * velocity[j]
         elif is_flat:
             diagonal = floats(dynamics, VARIANCES)
-            reflections = drift_among_flat_walls(walls, metric, diagonal, position, velocity, step, work)
+            reflections = drift_among_flat_walls(
+                walls, metric, diagonal, position, velocity, step, work
+            )
         else:
-            reflections = drift_among_curved_walls(walls, metric, evaluator, position, velocity, step, rng)
+            reflections = drift_among_curved_walls(
+                walls, metric, evaluator, position, velocity, step, rng
+            )
         if reflections < 0:
             return -np.inf
         report[REFLECTIONS] += reflections

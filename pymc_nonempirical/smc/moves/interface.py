@@ -35,6 +35,8 @@ class TrainingSet:
     gaps: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     #: The table of the density that annealing started from, if that is not the prior.
     reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
+    #: The table of Hamiltonian moves, if they were learned before the run.
+    dynamics: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @cached_property
     def spread(self) -> np.ndarray:

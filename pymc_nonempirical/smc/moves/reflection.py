@@ -30,7 +30,9 @@ RETRACED = 1e-5
 
 
 @subroutine
-def _time_of_impact(matrix: tuple, wall: int, origin: np.ndarray, velocity: np.ndarray) -> float:
+def _time_of_impact(
+    matrix: tuple, wall: int | np.int64, origin: np.ndarray, velocity: np.ndarray
+) -> float:
     row_starts, columns, slopes, offsets = matrix
     gap, rate = offsets[wall], 0.0
     for k in range(row_starts[wall], row_starts[wall + 1]):
@@ -91,10 +93,10 @@ def drift_among_flat_walls(
             for j in range(len(position)):
                 position[j] += duration * velocity[j]
             return reflections
-        count, entries = kept, range(row_starts[first], row_starts[first + 1])
+        count = kept
         if not len(variances):
             change[:], is_stale = 0, True
-            for k in entries:
+            for k in range(row_starts[first], row_starts[first + 1]):
                 change[columns[k]] = slopes[k]
             _reflect(metric, change, velocity)
             for j in range(len(position)):
@@ -111,13 +113,11 @@ def drift_among_flat_walls(
             velocity[columns[k]] += kick
         for k in range(row_starts[first], row_starts[first + 1]):
             for n in range(column_starts[columns[k]], column_starts[columns[k] + np.uint64(1)]):
-                wall = np.int64(rows[n])
-                impact = _time_of_impact(matrix, wall, position, velocity)
-                if impact < duration <= impacts[wall]:
-                    coming[count], count = wall, count + 1
-                    is_stale = is_stale or count == len(coming)
-                    count = min(count, len(coming) - 1)
-                impacts[wall] = impact
+                other = np.int64(rows[n])
+                impact = _time_of_impact(matrix, other, position, velocity)
+                if impact < duration <= impacts[other]:
+                    coming[count], count = other, count + 1
+                impacts[other] = impact
     return -1
 
 
@@ -170,7 +170,10 @@ def _level_gaps(
         return False
     owners, first, is_known = indices(walls, OWNERS), 0, True
     for wall in range(len(gaps)):
-        threshold, is_known = evaluator.limits[1 + np.int64(owners[wall])], is_known and gaps[wall] < np.inf
+        threshold, is_known = (
+            evaluator.limits[1 + np.int64(owners[wall])],
+            is_known and gaps[wall] < np.inf,
+        )
         if threshold > 0:
             excess, gaps[wall] = max(gaps[wall], 0), -np.inf
             if not wall or owners[wall] != owners[first]:
@@ -230,7 +233,12 @@ def _locate(
 
 @subroutine
 def _drift_by_search(
-    walls: np.ndarray, metric: np.ndarray, evaluator: Evaluator, line: tuple, work: tuple, rng: object
+    walls: np.ndarray,
+    metric: np.ndarray,
+    evaluator: Evaluator,
+    line: tuple,
+    work: tuple,
+    rng: object,
 ) -> int:
     (position, velocity, left), (point, before, after, middle) = line, work
     owners = indices(walls, OWNERS)

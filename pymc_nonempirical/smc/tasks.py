@@ -1,0 +1,113 @@
+"""Running a job, or a part of one, on this thread."""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+
+from pymc_nonempirical.native.abi import ABORTED, COMPLETE, invoke
+from pymc_nonempirical.native.calls import VECTOR, entry_point
+from pymc_nonempirical.smc import adaptation, walkers
+from pymc_nonempirical.smc.evaluation import Evaluator
+from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.optimiser import climb
+from pymc_nonempirical.smc.particles import as_rows
+from pymc_nonempirical.smc.reference import log_reference_by_address
+from pymc_nonempirical.smc.screen import NO_SCREEN
+from pymc_nonempirical.smc.target import Target
+from pymc_nonempirical.smc.walkers import Machine
+
+BY_ADDRESS = numba.float64(VECTOR, VECTOR)
+
+
+class _AbortedError(Exception):
+    pass
+
+
+class Task:
+    """A job with at most one mixture of proposals. ``gradients`` holds three handles."""
+
+    def __init__(
+        self, job: Job, target: Target, machine: Machine, gradients: Sequence[np.ndarray]
+    ) -> None:
+        self.job, self.target, self.machine, self.gradients = job, target, machine, gradients
+        self.outcome, self.limits = job.blank(), np.append(-np.inf, job.level.thresholds)
+        self.rows = as_rows(self.outcome.results)
+
+    def run(self) -> tuple[Outcome, float]:
+        """Return the outcome and the status."""
+        kinds = {"walk": self._walk, "climb": self._climb, "adapt": self._adapt}
+        kinds |= {"gradient": self._record, "record": self._record}
+        status = kinds.get(self.job.kind, self._fill)()
+        self.outcome.done[:] = status == COMPLETE
+        return self.outcome, status
+
+    def _evaluator(self) -> Evaluator:
+        job, (gradient, gaps, normals) = self.job, self.gradients
+        thresholds, boosts, starts = job.level.branching
+        branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
+        is_tilted = len(job.table) and job.level.temperature < 1
+        address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
+        level = (self.limits, float(job.level.temperature), branching.ravel(), address, job.table)
+        row, counts = np.empty(self.target.width), self.outcome.counts[0]
+        return Evaluator(self.machine.program, *level, gradient, gaps, normals, row, counts)
+
+    def _fill(self) -> float:
+        job = self.job
+        screen = (bool(job.screen), *(job.screen or NO_SCREEN).for_kernels())
+        where = (job.starts, screen, job.seeds, self.rows, self.outcome.counts)
+        return walkers.fill(self.machine, self.limits, job.kind == "reject", *where)
+
+    def _record(self) -> float:
+        job = self.job
+        controls = np.append(job.level.temperature, job.level.thresholds)
+        return walkers.record(self.machine, controls, job.starts, job.seeds, self.rows)
+
+    def _walk(self) -> float:
+        job, [mixture] = self.job, self.job.proposals
+        settings = (job.level.pooled, job.steps, np.empty((3, self.target.width)))
+        where = (job.starts, job.seeds, self.rows, self.outcome.counts)
+        return walkers.walk(
+            self.machine, mixture.for_kernels(), self._evaluator(), settings, *where
+        )
+
+    def _climb(self) -> float:
+        job, machine, screen = self.job, self.machine, (False, *NO_SCREEN.for_kernels())
+        per_step = 1 if self.target.has_gradient else 1 + machine.dimension
+        seeds = np.repeat(job.seeds[:1], per_step, axis=0)
+
+        def evaluate(positions: np.ndarray) -> np.ndarray:
+            particles = np.zeros((len(positions), 1), job.returns)
+            where = (positions, screen, seeds, as_rows(particles), self.outcome.counts)
+            if walkers.fill(machine, self.limits, False, *where) == ABORTED:
+                raise _AbortedError
+            return particles[:, 0]
+
+        def gradient(position: np.ndarray) -> np.ndarray:
+            slope = np.zeros(len(position))
+            invoke(self.gradients[0], position, np.ones(len(self.limits)), slope, machine.rng)
+            return slope
+
+        slope_at = gradient if self.target.has_gradient else None
+        try:
+            for walker, row in enumerate(job.starts):
+                seeds[:], (start, scale) = job.seeds[walker], np.split(row, 2)
+                found = climb(evaluate, start, scale, job.steps // per_step, slope_at)
+                self.outcome.results[walker] = found
+        except _AbortedError:
+            return ABORTED
+        return COMPLETE
+
+    def _adapt(self) -> float:
+        job, machine, evaluator = self.job, self.machine, self._evaluator()
+        for start, seed, rows in zip(job.starts.copy(), job.seeds, self.rows, strict=True):
+            inputs = (evaluator, job.table, start[: machine.dimension])
+            adaptation.push_inside(
+                *inputs, len(self.target.walls.owners), np.random.default_rng(seed)
+            )
+            stream = (machine.rng, machine.rng_state, seed)
+            if not adaptation.adapt(
+                evaluator, job.table, job.steps, start, stream, rows, machine.stop
+            ):
+                return ABORTED
+        return COMPLETE
