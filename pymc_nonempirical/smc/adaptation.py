@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from pymc_nonempirical.native.calls import borrowed
+from pymc_nonempirical.native.calls import borrowed, call
 from pymc_nonempirical.native.jit import kernel
 from pymc_nonempirical.native.streams import reseed
 from pymc_nonempirical.smc import gaussian
@@ -11,10 +11,9 @@ from pymc_nonempirical.smc.evaluation import PROPOSED, Evaluator, log_density
 from pymc_nonempirical.smc.moves.hamiltonian import (
     GRADIENTS,
     METRIC,
-    MOVED,
     STRAIGHTNESS,
+    TIMES,
     WALLS,
-    trajectory,
 )
 from pymc_nonempirical.smc.moves.reflection import gaps_at, normal_at
 from pymc_nonempirical.smc.tables import floats
@@ -43,23 +42,28 @@ def record_type(dimension: int) -> np.dtype:
 def adapt(
     evaluator: Evaluator,
     dynamics: np.ndarray,
+    rough: np.ndarray,
     most_leapfrogs: int,
     start: np.ndarray,
     stream: tuple,
     rows: np.ndarray,
     stop: np.ndarray,
 ) -> bool:
-    """Walk from one record, tuning the step and the duration; say whether the walk was finished."""
-    evaluator, dynamics, (rng, rng_state, seed) = borrowed((evaluator, dynamics, stream))
+    """Walk from one record, tuning the step and the duration; say whether the walk was finished.
+
+    The duration of the dynamics is the least that is tried.
+    """
+    evaluator, dynamics, rough, (rng, rng_state, seed) = borrowed(
+        (evaluator, dynamics, rough, stream)
+    )
     reseed(rng_state, seed)
-    dimension, moved, current = len(floats(dynamics, MOVED)), floats(dynamics, MOVED), start.copy()
+    dimension, current = (len(start) - REPORT - STRAIGHTNESS - 1) // 2, start.copy()
     here, slope, numbers = (
         current[:dimension],
         current[dimension : 2 * dimension],
         current[2 * dimension :],
     )
     there, gradient, report = here.copy(), slope.copy(), numbers[REPORT:]
-    rough = np.flatnonzero(moved == 0)
     numbers[LOG_DENSITY] = log_density(evaluator, here, rng)
     for record in range(len(rows)):
         if stop[0]:
@@ -72,9 +76,15 @@ def adapt(
                 log_ratio, j = 0.0, rough[int(rng.random() * len(rough))]
                 there[j] += rng.standard_normal() * np.exp(2 * rng.standard_normal() - 1)
             else:
-                times, ends = (numbers[STEP], numbers[DURATION], most_leapfrogs), (here, there)
+                times, ends = (
+                    (numbers[STEP], numbers[DURATION], float(most_leapfrogs)),
+                    (here, there),
+                )
                 reports = (gradient, report)
-                log_ratio = trajectory(dynamics, rows[0, :0], evaluator, ends, times, reports, rng)
+                log_ratio = call(
+                    evaluator.trajectory,
+                    (dynamics, start[:0], evaluator, ends, times, reports, rng),
+                )
             reached = log_density(evaluator, there, rng) if log_ratio > -np.inf else -np.inf
             log_ratio += reached - numbers[LOG_DENSITY]
             chance = np.exp(min(log_ratio, 0)) if log_ratio > -np.inf else 0.0
@@ -87,6 +97,7 @@ def adapt(
                 numbers[STEP] *= np.exp(rate * (chance - ACCEPTANCE))
                 if chance > 0.1 and report[GRADIENTS] <= most_leapfrogs:
                     numbers[DURATION] *= np.exp(rate * (report[STRAIGHTNESS] - AIMED_STRAIGHTNESS))
+                numbers[DURATION] = max(numbers[DURATION], floats(dynamics, TIMES)[1])
                 numbers[STEP] = min(numbers[STEP], 2 * numbers[DURATION])
         for j in range(len(current)):
             rows[record, j] = current[j]

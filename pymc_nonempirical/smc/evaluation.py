@@ -97,6 +97,9 @@ class Evaluator(NamedTuple):
     gradient: np.ndarray
     gaps: np.ndarray
     normals: np.ndarray
+    #: The addresses of two large functions of Hamiltonian moves, compiled only if they are needed.
+    trajectory: int
+    curved_drift: int
     row: np.ndarray
     counts: np.ndarray
 
@@ -110,6 +113,8 @@ EVALUATOR = numba.types.NamedTuple(
         numba.int64,
         VECTOR,
         *[INTEGERS] * 3,
+        numba.int64,
+        numba.int64,
         VECTOR,
         INTEGERS,
     ],

@@ -29,10 +29,13 @@ from pymc_nonempirical.smc.state import State
 WALKERS, PRIOR_DRAWS = 8, 32
 # The trajectories in each window that learns the scales, and the most steps in each of them.
 WARMING = ((8, 8), (8, 16), (10, 32), (14, 64), (20, 128))
-# The trajectories that try out a metric, after those that find its step.
-TRIAL, SETTLING = 24, 8
+# The least duration, in the time that it takes to cross a typical coordinate's spread.
+SHORTEST = 1.2
+# The trajectories that try out a metric, after those that find its step, and the longer of
+# the two lags at which their correlation is measured.
+TRIAL, SETTLING, LONG_LAG = 24, 8, 8
 # A reference is fitted on this many trajectories of each walker, or more in many dimensions.
-FEWEST_KEPT, MOST_KEPT = 40, 160
+FEWEST_KEPT, MOST_KEPT = 60, 200
 # Walkers that still disagree go on for twice as long, this many times.
 MOST_DOUBLINGS = 3
 # The variance between the walkers' means, over that within: they agree, or are in other modes.
@@ -93,13 +96,11 @@ class Exploration:
             metric = Gaussian.diagonal(smooth, _scales(walks, metric))
             self._replace_stragglers(walks)
 
-        count = int(np.clip(target.dimension / 4, FEWEST_KEPT, MOST_KEPT))
+        count = int(np.clip(target.dimension / 3, FEWEST_KEPT, MOST_KEPT))
         walks = self._try(metric, TRIAL)
         for doubling in range(MOST_DOUBLINGS + 1):
-            metric, walks = self._better_metric(metric, walks)
-            walks = np.concatenate(
-                [walks[:, -count // 2 :], self._walk(metric, count << doubling)], 1
-            )
+            metric = self._better_metric(metric, walks)
+            walks = self._walk(metric, count << doubling)
             if (disagreement := _disagreement(walks["position"])) < AGREEING:
                 break
             self._replace_stragglers(walks)
@@ -128,7 +129,10 @@ class Exploration:
     def _walk(self, metric: Gaussian, count: int, most: int = MOST_LEAPFROGS) -> np.ndarray:
         target, _, rng, run = self.context
         seeds, starts = walker_seeds(rng, WALKERS), as_rows(self.walkers)
-        table = dynamics_table(target, metric, 0, 0)
+        # Many reflections bend every path, while slow, collective motions still need their time.
+        widths = self.walkers["position"].std(axis=0)[metric.order] / metric.scales
+        shortest = SHORTEST * (1 if metric.slopes.nnz else np.median(widths))
+        table = dynamics_table(target, metric, 0, shortest)
         job = Job("adapt", self.level, seeds, self.walkers.dtype, starts, count, most, table=table)
         self.outcomes.append(outcome := run(job))
         self.walkers = outcome.results[:, -1].copy()
@@ -138,26 +142,29 @@ class Exploration:
     def _try(self, metric: Gaussian, count: int) -> np.ndarray:
         return self._walk(metric, SETTLING + count)[:, SETTLING:]
 
-    def _better_metric(self, metric: Gaussian, walks: np.ndarray) -> tuple[Gaussian, np.ndarray]:
+    def _better_metric(self, metric: Gaussian, walks: np.ndarray) -> Gaussian:
         """Try a metric with the correlations of some walks; keep it if it pays."""
         points = _points(walks)
         fitted = fit_gaussian(points, EFFICIENCY * len(points), self.target.smooth)
         if not fitted.slopes.nnz:
-            return metric, walks
+            return metric
         times, self.walkers["duration"] = self.walkers[["step", "duration"]].copy(), QUARTER_TURN
         trial = self._try(fitted, TRIAL // 2)
-        both = np.concatenate([walks, trial], axis=1)
-        variances = _points(both).var(axis=0)
+        variances = np.maximum(points.var(axis=0), _points(trial).var(axis=0))
         if self._merit(fitted, trial, variances) > self._merit(metric, walks, variances):
-            return fitted, both
+            return fitted
         self.walkers[["step", "duration"]] = times
-        return metric, both
+        return metric
 
     def _merit(self, metric: Gaussian, walks: np.ndarray, variances: np.ndarray) -> float:
         """Return roughly the independent draws per microsecond, of the slower coordinates."""
         target, smooth = self.target, self.target.smooth
-        jumps = np.square(np.diff(walks["position"], axis=1)).mean(axis=(0, 1))[smooth]
-        slowness = np.maximum(4 * variances[smooth] / (jumps + 1e-300) - 1, 1)
+        positions, times = walks["position"][..., smooth], [np.ones(len(smooth))]
+        for lag in (1, LONG_LAG):
+            jumps = np.square(positions[:, lag:] - positions[:, :-lag]).mean(axis=(0, 1))
+            correlations = np.clip(1 - jumps / (2 * variances[smooth] + 1e-300), 0.01, 1 - 1e-9)
+            times.append(np.where(correlations > 0.3, -2 * lag / np.log(correlations), 1))
+        slowness = np.max(times, axis=0)
         entries = metric.slopes.nnz
         solve = NUMBER_COST * 2 * (target.dimension + entries) if entries else 0
         per_step = target.cost + solve + NUMBER_COST * len(target.walls.owners)

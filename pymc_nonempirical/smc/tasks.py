@@ -6,10 +6,12 @@ import numba
 import numpy as np
 
 from pymc_nonempirical.native.abi import ABORTED, COMPLETE, invoke
-from pymc_nonempirical.native.calls import VECTOR, entry_point
+from pymc_nonempirical.native.calls import GENERATOR, VECTOR, entry_point
 from pymc_nonempirical.smc import adaptation, walkers
-from pymc_nonempirical.smc.evaluation import Evaluator
+from pymc_nonempirical.smc.evaluation import EVALUATOR, Evaluator
 from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.moves.hamiltonian import trajectory
+from pymc_nonempirical.smc.moves.reflection import drift_among_curved_walls
 from pymc_nonempirical.smc.optimiser import climb
 from pymc_nonempirical.smc.particles import as_rows
 from pymc_nonempirical.smc.reference import log_reference_by_address
@@ -18,6 +20,9 @@ from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import Machine
 
 BY_ADDRESS = numba.float64(VECTOR, VECTOR)
+PAIR, TIMES = numba.types.UniTuple(VECTOR, 2), numba.types.UniTuple(numba.float64, 3)
+TRAJECTORY = numba.float64(VECTOR, VECTOR, EVALUATOR, PAIR, TIMES, PAIR, GENERATOR)
+CURVED_DRIFT = numba.float64(VECTOR, VECTOR, EVALUATOR, VECTOR, VECTOR, numba.float64, GENERATOR)
 
 
 class _AbortedError(Exception):
@@ -50,7 +55,16 @@ class Task:
         address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
         level = (self.limits, float(job.level.temperature), branching.ravel(), address, job.table)
         row, counts = np.empty(self.target.width), self.outcome.counts[0]
-        return Evaluator(self.machine.program, *level, gradient, gaps, normals, row, counts)
+        dynamics = (gradient, gaps, normals, *self._hamiltonian_addresses())
+        return Evaluator(self.machine.program, *level, *dynamics, row, counts)
+
+    def _hamiltonian_addresses(self) -> tuple[int, int]:
+        if not self.target.has_gradient:
+            return 0, 0
+        walls, thresholds = self.target.walls, self.job.level.thresholds[self.target.walls.owners]
+        is_curved = (walls.matrix is None or thresholds.any()) and np.isfinite(thresholds).any()
+        curved = entry_point(drift_among_curved_walls, CURVED_DRIFT) if is_curved else 0
+        return entry_point(trajectory, TRAJECTORY), curved
 
     def _fill(self) -> float:
         job = self.job
@@ -100,6 +114,7 @@ class Task:
 
     def _adapt(self) -> float:
         job, machine, evaluator = self.job, self.machine, self._evaluator()
+        rough = np.setdiff1d(np.arange(machine.dimension), self.target.smooth)
         for start, seed, rows in zip(job.starts.copy(), job.seeds, self.rows, strict=True):
             inputs = (evaluator, job.table, start[: machine.dimension])
             adaptation.push_inside(
@@ -107,7 +122,7 @@ class Task:
             )
             stream = (machine.rng, machine.rng_state, seed)
             if not adaptation.adapt(
-                evaluator, job.table, job.steps, start, stream, rows, machine.stop
+                evaluator, job.table, rough, job.steps, start, stream, rows, machine.stop
             ):
                 return ABORTED
         return COMPLETE

@@ -3,12 +3,13 @@
 import numpy as np
 
 from pymc_nonempirical.native.abi import COMPLETE, invoke
+from pymc_nonempirical.native.calls import call
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc import gaussian
 from pymc_nonempirical.smc.evaluation import EVALUATED, Evaluator
 from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_gaussian
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
-from pymc_nonempirical.smc.moves.reflection import drift_among_curved_walls, drift_among_flat_walls
+from pymc_nonempirical.smc.moves.reflection import drift_among_flat_walls
 from pymc_nonempirical.smc.reference import leading_gaussian
 from pymc_nonempirical.smc.tables import floats, indices, pack
 from pymc_nonempirical.smc.target import Target
@@ -65,7 +66,6 @@ def _acceleration(
     return total == 0
 
 
-@subroutine
 def trajectory(
     dynamics: np.ndarray,
     reference: np.ndarray,
@@ -121,9 +121,8 @@ def trajectory(
                 walls, metric, diagonal, position, velocity, step, work
             )
         else:
-            reflections = drift_among_curved_walls(
-                walls, metric, evaluator, position, velocity, step, rng
-            )
+            line = (walls, metric, evaluator, position, velocity, step, rng)
+            reflections = int(call(evaluator.curved_drift, line))
         if reflections < 0:
             return -np.inf
         report[REFLECTIONS] += reflections
@@ -147,8 +146,10 @@ def hamiltonian(
     """Follow a trajectory with the step multiplied by ``scale``."""
     dynamics, reference = floats(table, 0), floats(table, 1)
     learned, reports = floats(dynamics, TIMES), (np.empty(len(here)), np.empty(STRAIGHTNESS + 1))
-    times = (scale * learned[0], learned[1], MOST_LEAPFROGS)
-    return trajectory(dynamics, reference, evaluator, (here, there), times, reports, rng)
+    times = (scale * learned[0], learned[1], float(MOST_LEAPFROGS))
+    return call(
+        evaluator.trajectory, (dynamics, reference, evaluator, (here, there), times, reports, rng)
+    )
 
 
 def hamiltonian_move(target: Target) -> Move:

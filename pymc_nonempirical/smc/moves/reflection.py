@@ -272,7 +272,6 @@ def _drift_by_search(
     return -1
 
 
-@subroutine
 def drift_among_curved_walls(
     walls: np.ndarray,
     metric: np.ndarray,
