@@ -36,7 +36,7 @@ __all__ = [
     "sensitivity",
 ]
 
-_LAZY_MODULES = ("cil", "ecosystem", "features", "ode", "plots")
+_LAZY_MODULES = ("biochem", "cil", "ecosystem", "features", "ode", "plots")
 
 
 def __getattr__(name: str) -> ModuleType:

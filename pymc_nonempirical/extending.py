@@ -1,4 +1,4 @@
-"""What an application needs besides the top-level names; `ecosystem` and `cil` stand on these.
+"""What an application needs besides the top-level names; the three here stand on these.
 
 Compiled functions and Ops come from `pymc_nonempirical.native`, and moves from
 `pymc_nonempirical.smc.moves`.
@@ -10,19 +10,35 @@ from pymc_nonempirical.features.newton import correction
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.markers import Noisy
 from pymc_nonempirical.model.provenance import check_result
+from pymc_nonempirical.ode.events import sort_events
+from pymc_nonempirical.ode.lowering import lower_all, publish
+from pymc_nonempirical.ode.solver.calling import call_lowered, copy, new_context
 from pymc_nonempirical.ode.solver.dense import factorise
-from pymc_nonempirical.ode.tensors import as_state
+from pymc_nonempirical.ode.tabulate import tabulate
+from pymc_nonempirical.ode.tensors import as_floats, as_state
+from pymc_nonempirical.ode.times import check_times
+from pymc_nonempirical.ode.vector_field import close
 from pymc_nonempirical.smc.settings import check_count
 
 __all__ = [
     "SAMPLE_DIMS",
     "CompiledModel",
     "Noisy",
+    "as_floats",
     "as_state",
+    "call_lowered",
     "check_count",
     "check_result",
+    "check_times",
+    "close",
+    "copy",
     "correction",
     "factorise",
     "group_of",
+    "lower_all",
+    "new_context",
     "precision_of",
+    "publish",
+    "sort_events",
+    "tabulate",
 ]

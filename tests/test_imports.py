@@ -16,7 +16,7 @@ LAYERS = [
     {"flows", "model", "diagnostics", "ode"},
     {"sampling", "features", "plots"},
     {"extending"},
-    {"ecosystem", "cil"},
+    {"ecosystem", "cil", "biochem"},
 ]
 ARRAYS_ONLY = {"smc", "flows"}
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
@@ -70,7 +70,7 @@ def test_a_part_imports_only_from_earlier_layers(part):
         assert not (part in ARRAYS_ONLY and package in ("pymc", "pytensor"))
 
 
-@pytest.mark.parametrize("part", ["ecosystem", "cil"])
+@pytest.mark.parametrize("part", ["ecosystem", "cil", "biochem"])
 def test_applications_stand_on_public_names(part):
     for package, *inside in imported_by(part):
         if package == "pymc_nonempirical" and inside[0] not in (part, "errors", "plots"):

@@ -122,7 +122,7 @@ class FindRoot(CompiledOp):
         return shapes[:1]
 
     def compile(self) -> tuple[Callable, str | None]:
-        (address, key), tolerance = lower(self.program), self.tolerance
+        (_, address, key), tolerance = lower(self.program), self.tolerance
 
         @subroutine
         def root(guess: np.ndarray, parameters: np.ndarray) -> np.ndarray:
@@ -153,7 +153,7 @@ class Jacobian(CompiledOp):
         return [(*shapes[0], *shapes[0])]
 
     def compile(self) -> tuple[Callable, str | None]:
-        address, key = lower(self.program)
+        _, address, key = lower(self.program)
 
         @subroutine
         def linearise(state: np.ndarray, parameters: np.ndarray) -> np.ndarray:

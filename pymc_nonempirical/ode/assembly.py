@@ -19,6 +19,9 @@ _ARGUMENTS = ("%t", "%y", "%context", "%extra", "%weights")
 _PARAMETER_LIST = "ptr %out, double %t, ptr %y, ptr %context, ptr %extra, ptr %weights"
 # LLVM's time on a function grows faster than its length, so a longer one is written in parts.
 _LONGEST_PART = 1500
+# Other functions may fuse a product with a sum. These must agree on which side of a threshold a
+# state lies, to the last bit.
+_UNFUSED = ("when", "then", "prepare")
 
 _ARITHMETIC = {ps.Add: "fadd", ps.Sub: "fsub", ps.Mul: "fmul", ps.TrueDiv: "fdiv"}
 _COMPARISONS = {ps.LT: "olt", ps.LE: "ole", ps.GT: "ogt", ps.GE: "oge", ps.EQ: "oeq", ps.NEQ: "une"}
@@ -95,12 +98,13 @@ class _Module:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self.keys: list[str | None] = []
+        self._flags = ""
 
     def define(
         self, name: str, outputs: list[tuple[Tape, int, int]], slots: dict[int, int], adding: bool
     ) -> None:
         """Write a function whose parts pass their results on through the stack."""
-        steps = _schedule(outputs, slots)
+        steps, self._flags = _schedule(outputs, slots), "" if name in _UNFUSED else "contract"
         parts = [steps[at : at + _LONGEST_PART] for at in range(0, len(steps), _LONGEST_PART)]
         kept: dict[tuple, int] = {}
         for part in parts:
@@ -197,7 +201,7 @@ class _Module:
         first, *others = operands
         if kind in _ARITHMETIC:
             for other in others:
-                first = self._emit(f"{_ARITHMETIC[kind]} contract double {first}, {other}")
+                first = self._emit(f"{_ARITHMETIC[kind]} {self._flags} double {first}, {other}")
             return first
         if kind in _EXTREMES:
             for other in others:

@@ -354,7 +354,6 @@ def inlined(output: Variable) -> Variable:
     """Open every `OpFromGraph`, so that what it does with time can be seen."""
     for node in toposort([output]):
         if isinstance(node.op, OpFromGraph):
-            given = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-            opened = clone_replace(list(node.op.inner_outputs), given)
+            opened = node.op.fgraph.bind(dict(zip(node.op.fgraph.inputs, node.inputs, strict=True)))
             return inlined(clone_replace(output, dict(zip(node.outputs, opened, strict=True))))
     return output

@@ -58,11 +58,20 @@ def publish(entries: Any, key: str | None) -> Table:
     return Table(array, external_address(f"table_{key or address}", address), key)
 
 
+class Function(NamedTuple):
+    """One C function: its address in this process, the same within numba, and a cache key."""
+
+    address: int
+    linked: Callable[[], int]
+    key: str | None
+
+
 @cache
-def lower(program: Any) -> tuple[Callable[[], int], str | None]:
-    """Return a function that gives one C function's address within numba, and a cache key."""
-    addresses, _, key = lower_all({"function": program})
-    return external_address(f"function_{key or addresses}", addresses["function"]), key
+def lower(program: Any, adding: bool = False) -> Function:
+    """Compile one program."""
+    addresses, _, key = lower_all({"function": program}, adding=adding)
+    address = addresses["function"]
+    return Function(address, external_address(f"function_{key or address}", address), key)
 
 
 def lower_all(
