@@ -171,7 +171,7 @@ class Equations:
         differs = pt.constant(False)
         for index, trigger in enumerate(self.network.triggers, len(self.states)):
             differs |= pt.neq(truth(scope(trigger.condition)), truth(y[index]))
-        defined = [pt.switch(pt.eq(value, value), value, -1.0) for value in rising]
+        defined = [pt.switch(pt.isnan(value), -1.0, value) for value in rising]
         return [*defined, 2 * number(differs) - 1]
 
     def then(self, t: Any, y: Any, constants: Any) -> list:

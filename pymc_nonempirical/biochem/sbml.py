@@ -135,7 +135,9 @@ def _read_event(event: Any, model: Any, network: Network, translate: Translator)
     )
     if trigger is None or not trigger.isSetMath():
         return
-    if event.isSetDelay() and event.getDelay().isSetMath():
+    delay = event.getDelay()
+    # COPASI writes a delay of 0 for none.
+    if delay is not None and delay.isSetMath() and translate(delay.getMath()) != 0:
         raise UnsupportedError(f"{label} has a delay, and delayed events are not supported.")
     if event.isSetPriority() and event.getPriority().isSetMath() and model.getNumEvents() > 1:
         raise UnsupportedError(

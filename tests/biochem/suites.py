@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import yaml
+from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph.replace import graph_replace
 
 from pymc_nonempirical import biochem
@@ -82,7 +83,10 @@ def at_point(model, outputs, point):
 
 
 def log_likelihood(model):
-    return pt.add(0.0, *(pm.logp(rv, model.rvs_to_values[rv]).sum() for rv in model.observed_RVs))
+    """Return it as a function of the free variables themselves, not of their transforms."""
+    plain = remove_value_transforms(model)
+    given = {plain.rvs_to_values[rv]: model[rv.name] for rv in plain.free_RVs}
+    return graph_replace(plain.observedlogp, given, strict=False)
 
 
 def petab_errors(folder):

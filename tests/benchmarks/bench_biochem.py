@@ -1,0 +1,149 @@
+"""Biochemical models beside libroadrunner, rebop and pyPESTO, and the published PEtab problems.
+
+Give the names of parts to run only those. `solves`, `posterior` and `problems` need the folder of
+third-party data.
+"""
+
+import time
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from pymc_nonempirical import biochem
+from pymc_nonempirical.biochem.documents import read_document
+from tests.benchmarks.harness import SHARED, report, run_parts
+
+DATA = SHARED / "data" / "biochem"
+ACCURACY = 1e-5
+
+
+def cascade(tiers):
+    """Return Antimony for a chain of enzymes with feedback, of four species a tier."""
+    rng, lines = np.random.default_rng(0), []
+    for i in range(tiers):
+        enzyme, inhibitor = f"P{i - 1}" if i else "signal", f"P{rng.integers(tiers)}"
+        laws = {
+            f"S{i} + {enzyme} => C{i}": f"S{i} * {enzyme}",
+            f"C{i} => S{i} + {enzyme}": f"C{i}",
+            f"C{i} => P{i} + {enzyme}": f"C{i}",
+            f"P{i} => D{i}": f"P{i} * {inhibitor} / (1 + {inhibitor})",
+            f"D{i} => S{i}": f"D{i}",
+        }
+        for j, (reaction, law) in enumerate(laws.items()):
+            lines.append(f"{reaction}; k{i}_{j} * {law}; k{i}_{j} = {10 ** rng.uniform(-1, 3)}")
+        lines.append(f"S{i} = 1; C{i} = 0; P{i} = 0.1; D{i} = 0")
+    return "\n".join([*lines, "$signal = 1"])
+
+
+def seconds_each(function, arguments):
+    """Return the results, and the least mean time of three rounds."""
+    rounds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        results = [np.array(function(argument)) for argument in arguments]
+        rounds.append((time.perf_counter() - started) / len(arguments))
+    return np.array(results), min(rounds)
+
+
+def compare_solves(name, source, end, spread=0.3):
+    """Time each solver, from Python, at its loosest tolerance that reaches `ACCURACY`."""
+    import roadrunner
+
+    started, model = time.perf_counter(), biochem.read_model(source)
+    peer, times = roadrunner.RoadRunner(read_document(source).toSBML()), np.linspace(0, end, 51)
+    ruled = {*peer.getAssignmentRuleIds(), *peer.getInitialAssignmentIds(), *peer.getRateRuleIds()}
+    rates = [k for k in peer.getGlobalParameterIds() if k not in ruled and k[0] in "kK"]
+    species = [s for s in peer.getFloatingSpeciesIds() if s not in ruled]
+    peer.selections = [f"[{s}]" for s in species]
+    nominal = np.array([peer[k] for k in rates])
+    points = nominal * np.random.default_rng(0).lognormal(0, spread, (20, len(rates)))
+    indices = np.array([peer.getGlobalParameterIds().index(k) for k in rates], np.int32)
+
+    def ours(rtol):
+        k = pt.vector(shape=(len(rates),))
+        solved = model.solve(times, dict(zip(rates, k, strict=True)), rtol=rtol)
+        return pytensor.function(
+            [k], pt.stack([solved[s] for s in species], axis=1), trust_input=True
+        )
+
+    def theirs(rtol):
+        peer.integrator.relative_tolerance, peer.integrator.absolute_tolerance = rtol, 1e-4 * rtol
+
+        def solve(point):
+            peer.reset()
+            peer.model.setGlobalParameterValues(indices, point)
+            return peer.simulate(0, end, len(times))
+
+        return solve
+
+    started = time.perf_counter()
+    ours(1e-5)(points[0])
+    row = {"model": name, "species": len(species), "compiling (s)": time.perf_counter() - started}
+    exact = np.array([np.array(theirs(1e-11)(point)) for point in points])
+    scale = np.maximum(abs(exact).max(axis=1, keepdims=True), 1e-6 * abs(exact).max())
+    for label, solver in (("ours", ours), ("libroadrunner", theirs)):
+        for rtol in 10 ** -np.arange(5, 10.5, 0.5):
+            found, seconds = seconds_each(solver(rtol), points)
+            if (error := np.median((abs(found - exact) / scale).max(axis=(1, 2)))) < ACCURACY:
+                break
+        row |= {f"{label} (us)": 1e6 * seconds, f"{label}: rtol": rtol, f"{label}: error": error}
+    return row | {"ratio": row["libroadrunner (us)"] / row["ours (us)"]}
+
+
+def solves():
+    petab = lambda name: DATA / "petab" / name / f"model_{name}.xml"
+    rows = [
+        compare_solves("Boehm", petab("Boehm_JProteomeRes2014"), 240),
+        compare_solves("Brannmark", petab("Brannmark_JBC2010"), 30),
+        compare_solves("yeast", DATA / "pybnf" / "yeast_alpha.xml", 300, spread=0.01),
+    ]
+    report("solves", rows)
+
+
+def large():
+    report("100 species", [compare_solves("cascade", cascade(25), 100)])
+
+
+# Each reaction is a rate constant, its reactants and its products.
+# fmt: off
+NETWORKS = {
+    "epidemic": ({"S": 9990, "I": 10}, 250, [(1e-5, "S I", "I I"), (0.01, "I", "R")]),
+    "oscillator": ({"Da": 1, "Dr": 1}, 200, [  # Vilar et al. (2002)
+        (1, "Da A", "Dpa"), (1, "Dr A", "Dpr"), (50, "Dpa", "Da A"), (100, "Dpr", "Dr A"),
+        (50, "Da", "Da Ma"), (0.01, "Dr", "Dr Mr"), (500, "Dpa", "Dpa Ma"), (50, "Dpr", "Dpr Mr"),
+        (50, "Ma", "Ma A"), (5, "Mr", "Mr R"), (2, "A R", "C"), (1, "C", "R"),
+        (10, "Ma", ""), (0.5, "Mr", ""), (1, "A", ""), (0.2, "R", ""),
+    ]),
+    "ring of 50": ({f"X{i}": 100 for i in range(50)}, 20, [
+        (1, f"X{i}", f"X{(i + 1) % 50}") for i in range(50)
+    ]),
+}
+# fmt: on
+
+
+def compare_simulations(name, start, end, reactions):
+    import rebop
+
+    peer, lines = rebop.Gillespie(), [f"{species} = {count}" for species, count in start.items()]
+    for rate, reactants, products in reactions:
+        peer.add_reaction(rate, reactants.split(), products.split())
+        equation = " => ".join(" + ".join(side.split()) for side in (reactants, products))
+        lines.append(f"{equation}; {' * '.join([str(rate), *reactants.split()])}")
+    watched = reactions[1][2].split()[0]
+    paths = biochem.read_model("\n".join(lines)).simulate(np.linspace(0, end, 101))
+    ours, row = pm.compile([], paths[watched], random_seed=1), {"model": name}
+    theirs = lambda seed: peer.run(start, end, 100, rng=seed, var_names=[watched])[watched]
+    for label, simulate in (("ours", lambda _: ours()), ("rebop", theirs)):
+        found, seconds = seconds_each(simulate, range(20))
+        row |= {f"{label} (ms)": 1e3 * seconds, f"{label}: mean": found.mean()}
+    return row | {"ratio": row["rebop (ms)"] / row["ours (ms)"]}
+
+
+def gillespie():
+    report("one path", [compare_simulations(name, *given) for name, given in NETWORKS.items()])
+
+
+if __name__ == "__main__":
+    run_parts(solves, large, gillespie)
