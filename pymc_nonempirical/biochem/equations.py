@@ -93,7 +93,7 @@ class Equations:
         return Scope({**values, **self.network.rules, **self._derivatives, TIME: t})
 
     def start(self, t: Any, given: Mapping[str, Formula], flags: Sequence | None = None) -> list:
-        """Return the vector in which some ids have given values, and the rest their initial ones."""
+        """Return the vector in which some ids have given values, and others their initial ones."""
         network = self.network
         # A parameter that nothing uses needs no value.
         unused = dict.fromkeys(self.constants, np.nan) if self._lacks_only_unused(given) else {}
@@ -235,14 +235,3 @@ class Equations:
         else:
             states = ode.solve(slope, y0, core(times, 1), args, **settings)
         return vectorize_graph(states, stand_ins) if stand_ins else states
-
-
-def stack_last(values: Sequence[TensorVariable]) -> TensorVariable:
-    """Broadcast some tensors, and stack them along a new last axis."""
-    if not any(value.ndim for value in values):
-        return pt.stack(values)
-    try:
-        return pt.stack(pt.broadcast_arrays(*values), axis=-1)
-    except ValueError as error:
-        shapes = {value.type.shape for value in values}
-        raise ValueError(f"The values in `parameters` have unlike shapes: {shapes}.") from error

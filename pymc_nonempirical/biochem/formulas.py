@@ -26,14 +26,18 @@ LOGIC: dict[str, Callable] = {
     "not": lambda x: ~x,
     "implies": lambda premise, conclusion: ~premise | conclusion,
 }
-_RECIPROCALS = {
-    "sec": "cos",
-    "csc": "sin",
-    "cot": "tan",
-    "sech": "cosh",
-    "csch": "sinh",
-    "coth": "tanh",
-}
+
+
+def _trigonometry(name: str, reciprocal: str) -> dict[str, Callable]:
+    function, inverse = getattr(pt, name), getattr(pt, f"arc{name}")
+    return {
+        name: lambda x: function(x),
+        reciprocal: lambda x: 1 / function(x),
+        f"arc{name}": lambda x: inverse(x),
+        f"arc{reciprocal}": lambda x: inverse(1 / x),
+    }
+
+
 ARITHMETIC: dict[str, Callable] = {
     "plus": lambda *x: pt.add(*x) if x else number(0.0),
     "times": lambda *x: pt.mul(*x) if x else number(1.0),
@@ -47,16 +51,11 @@ ARITHMETIC: dict[str, Callable] = {
     "factorial": lambda x: pt.round(pt.gamma(x + 1)),
     "max": lambda first, *x: reduce(pt.maximum, x, first),
     "min": lambda first, *x: reduce(pt.minimum, x, first),
-    "ln": lambda x: pt.log(x),
-    "ceiling": lambda x: pt.ceil(x),
-    **{
-        name: lambda x, name=name: getattr(pt, name)(x)
-        for name in ("abs", "exp", "floor", "sign", *_RECIPROCALS.values())
-    },
-    **{f"arc{f}": lambda x, f=f: getattr(pt, f"arc{f}")(x) for f in _RECIPROCALS.values()},
-    **{name: lambda x, f=f: 1 / getattr(pt, f)(x) for name, f in _RECIPROCALS.items()},
-    **{f"arc{n}": lambda x, f=f: getattr(pt, f"arc{f}")(1 / x) for n, f in _RECIPROCALS.items()},
+    **{"ln": pt.log, "exp": pt.exp, "abs": abs, "sign": pt.sign},
+    **{"floor": pt.floor, "ceiling": pt.ceil},
 }
+for _name, _reciprocal in (("cos", "sec"), ("sin", "csc"), ("tan", "cot")):
+    ARITHMETIC |= _trigonometry(_name, _reciprocal) | _trigonometry(f"{_name}h", f"{_reciprocal}h")
 OPERATORS = {"piecewise", *COMPARISONS, *LOGIC, *ARITHMETIC}
 
 

@@ -99,7 +99,7 @@ def simulate(
     size: int | None,
     max_steps: int,
 ) -> TensorVariable:
-    """Return states on the axes (size, batch, time, state), of which the first two may be absent."""
+    """Return states on the axes (size, batch, time, state). The first two may be absent."""
     op = Gillespie(_process_of(equations), max_steps)
     op.cost = PATH_COST * (size or 1)
     # The seeds come from PyTensor's generator, so that whoever samples the graph governs them.
@@ -160,7 +160,7 @@ def _table(process: Process) -> Any:
 
 
 class Gillespie(CompiledOp):
-    """Maps the whole vector at the start, the times and a row of seeds for each path to the paths."""
+    """Maps the whole vector at the start, the times, and seeds for each path to the paths."""
 
     __props__ = ("process", "max_steps")
     gufunc_signature = "(x),(t),(s,k)->(s,t,n)"

@@ -10,10 +10,11 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.biochem import gillespie
 from pymc_nonempirical.biochem.documents import read_document
-from pymc_nonempirical.biochem.equations import Equations, stack_last
+from pymc_nonempirical.biochem.equations import Equations
 from pymc_nonempirical.biochem.interventions import with_interventions
 from pymc_nonempirical.biochem.network import Network
 from pymc_nonempirical.biochem.sbml import network_of
+from pymc_nonempirical.biochem.stacking import stack_last
 from pymc_nonempirical.biochem.trajectories import Trajectories, trajectories_of
 from pymc_nonempirical.extending import as_floats, check_count, check_times, tabulate
 

@@ -41,9 +41,9 @@ def seconds_each(function, arguments):
     """Return the results, and the least mean time of three rounds."""
     rounds = []
     for _ in range(3):
-        started = time.perf_counter()
+        started = time.process_time()
         results = [np.array(function(argument)) for argument in arguments]
-        rounds.append((time.perf_counter() - started) / len(arguments))
+        rounds.append((time.process_time() - started) / len(arguments))
     return np.array(results), min(rounds)
 
 
@@ -51,15 +51,15 @@ def compare_solves(name, source, end, spread=0.3):
     """Time each solver, from Python, at its loosest tolerance that reaches `ACCURACY`."""
     import roadrunner
 
-    started, model = time.perf_counter(), biochem.read_model(source)
+    started, model = time.process_time(), biochem.read_model(source)
     peer, times = roadrunner.RoadRunner(read_document(source).toSBML()), np.linspace(0, end, 51)
     ruled = {*peer.getAssignmentRuleIds(), *peer.getInitialAssignmentIds(), *peer.getRateRuleIds()}
-    rates = [k for k in peer.getGlobalParameterIds() if k not in ruled and k[0] in "kK"]
-    species = [s for s in peer.getFloatingSpeciesIds() if s not in ruled]
+    rates = [k for k in peer.model.getGlobalParameterIds() if k not in ruled and k[0] in "kK"]
+    species = [s for s in peer.model.getFloatingSpeciesIds() if s not in ruled]
     peer.selections = [f"[{s}]" for s in species]
     nominal = np.array([peer[k] for k in rates])
     points = nominal * np.random.default_rng(0).lognormal(0, spread, (20, len(rates)))
-    indices = np.array([peer.getGlobalParameterIds().index(k) for k in rates], np.int32)
+    indices = np.array([peer.model.getGlobalParameterIds().index(k) for k in rates], np.int32)
 
     def ours(rtol):
         k = pt.vector(shape=(len(rates),))
@@ -78,9 +78,9 @@ def compare_solves(name, source, end, spread=0.3):
 
         return solve
 
-    started = time.perf_counter()
+    started = time.process_time()
     ours(1e-5)(points[0])
-    row = {"model": name, "species": len(species), "compiling (s)": time.perf_counter() - started}
+    row = {"model": name, "species": len(species), "compiling (s)": time.process_time() - started}
     exact = np.array([np.array(theirs(1e-11)(point)) for point in points])
     scale = np.maximum(abs(exact).max(axis=1, keepdims=True), 1e-6 * abs(exact).max())
     for label, solver in (("ours", ours), ("libroadrunner", theirs)):

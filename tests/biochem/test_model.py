@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from pytensor.compile.mode import get_mode
+from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy.linalg import expm
 
 from pymc_nonempirical import biochem
@@ -42,6 +44,17 @@ def test_each_id_has_its_value_in_its_own_units(drug):
     assert_allclose(found["excess"], found["blood"] - 1)
     assert found["body"].tolist() == [4] * len(TIMES)
     assert value(drug.solve(1.0)["blood"]) == pytest.approx(blood(times=1.0), 1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_stack_of_species_is_one_look_up(drug, axis):
+    rate = pt.dscalar()
+    solved = drug.solve(TIMES, {"ka": rate})
+    parts = [solved[name] for name in ("excess", "blood", "gut", "blood")]
+    mode = get_mode("FAST_COMPILE").including("stack_nonempirical_trajectories")
+    stacked = pytensor.function([rate], pt.stack(parts, axis=axis), mode=mode)
+    assert_allclose(stacked(3), np.stack(function([rate], parts)(3), axis=axis))
+    assert any(isinstance(node.op, AdvancedSubtensor) for node in stacked.maker.fgraph.apply_nodes)
 
 
 def test_vectors_of_parameters_make_a_batch_with_a_gradient(drug):

@@ -31,7 +31,8 @@ TABLES = {
         level observableParameter1_level*A sd . .
         shifted A+1 noiseParameter1_shifted log10 laplace""",
     "measurements": """
-        observableId preequilibrationConditionId simulationConditionId time measurement observableParameters noiseParameters
+        observableId preequilibrationConditionId simulationConditionId time measurement \
+            observableParameters noiseParameters
         level low high 2 9 gain .
         shifted low high 1 4 . 0.1
         level low high inf 6.2 1 .
@@ -110,7 +111,8 @@ def test_any_condition_and_a_knockout_can_be_simulated(model):
 
 
 def with_prior(folder, scale, kind, arguments):
-    header = "parameterId parameterScale lowerBound upperBound estimate objectivePriorType objectivePriorParameters"
+    header = "parameterId parameterScale lowerBound upperBound estimate"
+    header += " objectivePriorType objectivePriorParameters"
     rows = f"k {scale} 0.2 5 1 {kind} {arguments}\n gain lin 0 1 1 . .\n sd lin 0.1 1 1 . ."
     return biochem.read_petab(write_problem(folder, parameters=f"{header}\n{rows}"))
 

@@ -78,7 +78,7 @@ class Simulation:
         for index, (periods, times) in enumerate(requests):
             form = (*map(self._form_of, periods), bool(np.isinf(times).any()))
             batches.setdefault(form, []).append(index)
-        found = {}
+        found: dict[int, np.ndarray] = {}
         for batch in batches.values():
             found |= zip(batch, self._run_batch([requests[i] for i in batch], events), strict=True)
         return [found[index] for index in range(len(requests))]
@@ -98,7 +98,7 @@ class Simulation:
             start = self._start(periods, starts, previous)
             ends = [period.time for period in following] if following else [np.inf] * len(periods)
             due = [(t >= a) & (t < b) for (_, t), a, b in zip(requests, starts, ends, strict=True)]
-            # A period stops just short of the next, whose changes come before any event of that time.
+            # A period stops just short of the next, whose changes precede any event of that time.
             stops = [
                 np.r_[times[own], [np.nextafter(end, -np.inf)] * bool(following)]
                 for (_, times), own, end in zip(requests, due, ends, strict=True)
@@ -170,12 +170,9 @@ class Simulation:
         """Return the places of the whole vector by experiment and time, or at rest."""
         count, length = len(t0), 1 if times is None else times.shape[1]
         size, width = self.equations.size, self.equations.width
-        # A batch takes longer to compile.
-        inputs = (
-            (start, times, t0)
-            if count > 1
-            else (start[0], None if times is None else times[0], t0[0])
-        )
-        states = self.equations.solve(*inputs, events, **self.settings)
+        # A batch takes longer to compile, so a single experiment is not one.
+        which = slice(None) if count > 1 else 0
+        times = None if times is None else times[which]
+        states = self.equations.solve(start[which], times, t0[which], events, **self.settings)
         constants = self.pool.add(start, (count, 1, width))[..., size:].repeat(length, axis=1)
         return np.concatenate([self.pool.add(states, (count, length, size)), constants], axis=-1)

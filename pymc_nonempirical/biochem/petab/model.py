@@ -176,7 +176,8 @@ class PetabModel(pm.Model):
             raise ValueError(f"Give a condition, of {', '.join(self.conditions)}.")
         if condition is not None and condition not in self.conditions:
             raise ValueError(
-                f"You asked for {condition!r}, {not_among(condition, self.conditions, 'a condition')}"
+                f"You asked for {condition!r}, "
+                + not_among(condition, self.conditions, "a condition")
             )
         name = next(iter(measured), "") if condition is None else condition
         periods = list(self._problem.experiments.get(name, [Period(0.0, {})]))

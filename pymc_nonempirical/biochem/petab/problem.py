@@ -110,7 +110,8 @@ class Problem:
         name, experiment, time, value, overrides = measurement
         if experiment not in self.experiments:
             raise ValueError(
-                f"{label} is of {experiment!r}, {not_among(experiment, self.experiments, 'defined')}"
+                f"{label} is of {experiment!r}, "
+                + not_among(experiment, self.experiments, "defined")
             )
         start = next(p.time for p in self.experiments[experiment] if p.time != PREEQUILIBRATION)
         if not time >= start:
