@@ -8,6 +8,7 @@ from pymc_nonempirical.ecosystem.analysis.actions import (
     Release,
     Suppress,
 )
+from pymc_nonempirical.ecosystem.analysis.export import write_tables
 from pymc_nonempirical.ecosystem.analysis.forecasting import forecast
 from pymc_nonempirical.ecosystem.analysis.outcomes import Forecast
 from pymc_nonempirical.ecosystem.analysis.press import observe_press, press_responses
@@ -36,4 +37,5 @@ __all__ = [
     "read_species_table",
     "simulate",
     "sloppiness",
+    "write_tables",
 ]

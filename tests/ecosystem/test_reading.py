@@ -64,7 +64,7 @@ REFUSED = [
     ("From,To,Group,Type\na,b,0,1\nb,a,1,-1\n", "group '1' at row 3.*'Pair'"),
     ("affected,a,b\na,-1.0,0.0\nb,,-1.0\n", "blank at row 3, column 2"),
     ("from \\ to" + CLEAN, 'corner.*says "row-affects-column"'),
-    ("from,to,sign\na,b,1\n\nc,d,harms\n", "'harms' at row 4"),
+    ("from,to,sign\na,b,1\n\nc,d,hurts\n", "'hurts' at row 4"),
     ("", "no table"),
 ]
 

@@ -10,8 +10,8 @@ from pymc_nonempirical.ecosystem.building import priors
 from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.building.parameters import draw, draw_links
 from pymc_nonempirical.ecosystem.reading import names
-from pymc_nonempirical.ecosystem.reading.layouts import UNKNOWN, Link, Written
 from pymc_nonempirical.ecosystem.reading.network import Network
+from pymc_nonempirical.ecosystem.reading.written import UNKNOWN, Link, Written
 
 Members = dict[str, np.ndarray]
 

@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from pymc_nonempirical.ecosystem.reading.limits import MOST_BYTES, check_archive, check_size
 from pymc_nonempirical.ecosystem.reading.names import tidy
 from pymc_nonempirical.errors import import_extra
 
-MOST_BYTES, MOST_CELLS = 20 * 10**6, 2 * 10**6  # far beyond any web: a larger file is a mistake
+MOST_CELLS = 2 * 10**6  # far beyond any web
 MOST_WORDS = 5  # in the name of a species; a longer text is a remark
 SPLIT_SHARE = 0.7  # of the lines, which a separator must split; titles and notes have none
+#: A spreadsheet runs text that starts so, unless an apostrophe comes first.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 WORKBOOKS = (".xlsx", ".xlsm")
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -32,9 +35,11 @@ class Cell(NamedTuple):
     column: int
     #: Marks that could be a decimal point or could group thousands.
     doubtful_marks: str = ","
+    #: What to call its place, in a source that has no rows.
+    place: str = ""
 
     def __str__(self) -> str:
-        return f"row {self.row}, column {self.column}"
+        return self.place or f"row {self.row}, column {self.column}"
 
     @property
     def symbols(self) -> str:
@@ -133,7 +138,7 @@ def without_notes(rows: Grid, is_value: Callable[[Cell], bool]) -> Grid:
 
 def read_text(path: Path, encoding: str) -> str:
     """Return a file's text."""
-    _check_size(path)
+    check_size(path)
     try:
         return path.read_text(encoding=encoding)
     except UnicodeError as error:
@@ -167,7 +172,7 @@ def read_grid(path: Path, sheet: str | int | None, encoding: str) -> Grid:
 
 
 def _read_workbook(path: Path, sheet: str | int | None) -> Grid:
-    _check_size(path)
+    check_archive(path)
     grids = {}
     with _workbook(path, data_only=False) as book:
         for place, page in enumerate(book.worksheets):
@@ -223,12 +228,8 @@ def _rows(page: Any) -> Iterable:
     return page.iter_rows()
 
 
-def _check_size(path: Path) -> None:
-    if path.stat().st_size > MOST_BYTES:
-        raise ValueError(f"It is over {MOST_BYTES // 10**6} MB. Copy out the table to read.")
-
-
 def _text(value: Any) -> str:
     if pd.isna(value):
         return ""
-    return tidy(int(value) if isinstance(value, float) and value.is_integer() else value)
+    text = tidy(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_STARTS) else text

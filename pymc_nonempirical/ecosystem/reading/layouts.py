@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Container
-from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,64 +10,33 @@ from pymc_nonempirical.ecosystem.reading.cells import (
     Grid,
     cell_at,
     filled,
-    is_note,
     without_comments,
     without_notes,
 )
+from pymc_nonempirical.ecosystem.reading.edges import HEADINGS, columns_of_edges, edge_list
 from pymc_nonempirical.ecosystem.reading.names import key, refuse_duplicates, tidy
+from pymc_nonempirical.ecosystem.reading.words import Meaning
+from pymc_nonempirical.ecosystem.reading.written import (
+    UNKNOWN,
+    Link,
+    Orientation,
+    Written,
+    distinct,
+    is_sign,
+    sign_value,
+)
 
-Orientation = Literal["column-affects-row", "row-affects-column"]
-
-UNKNOWN = float("nan")
 LONGEST_ARROW = 500  # characters matched of a line, which bounds the time that a pattern takes
 HEADER_ROWS = 50  # searched for a header, which only a title and notes precede
-SIGNS = (
-    dict.fromkeys(["", "none"], 0.0)
-    | dict.fromkeys(["+", "positive"], 1.0)
-    | dict.fromkeys(["-", "negative"], -1.0)
-    | dict.fromkeys(["+/-", "-/+", "+-", "±", "unknown"], UNKNOWN)
-)
-HEADINGS = {
-    "source": ("from", "source"),
-    "affected": ("to", "affected", "target"),
-    "sign": ("sign", "effect", "interaction", "weight", "value", "type"),
-    "probability": ("probability",),
-    "group": ("group",),
-    "bound": ("bound",),
-    "pair": ("pair",),
-}
 # The corner that pandas saves for `Network.signs`, and for its transpose.
 _AXES: dict[str, Orientation] = {"affected": "column-affects-row", "source": "row-affects-column"}
-_QPRESS_TYPES = {"N": "-1", "P": "1", "U": "+/-", "Z": "none"}
 _ARROW = re.compile(r"(.+?)\s*(?:(<>|<|\*)(-+)(<>|>|\*)?|(-+)(<>|>|\*))\s*([^-<>*\s][^<>*]*)")
 # A "#" that starts a line or stands alone, unless a name's number follows it.
 _COMMENT = re.compile(r"^#(?!\d.*(-[<>*]|[<>*]-)).*|\s#+(?! \d+\s*($|[-<*#]))(\s.*|$)")
 _ENDS = {"<": 1.0, ">": 1.0, "*": -1.0, "<>": UNKNOWN}
 
 
-class Link(NamedTuple):
-    """An effect as it was written. Its value is NaN where the sign is unknown."""
-
-    source: str
-    affected: str
-    value: float
-    where: str
-    #: None where the link is marked as uncertain without a number.
-    probability: float | None = 1.0
-    group: str = ""
-
-
-class Written(NamedTuple):
-    """A network as it was parsed: its species in their order, and its links."""
-
-    species: list[str]
-    links: list[Link]
-    is_matrix: bool = False
-    #: The orientation that a matrix's corner cell states.
-    orientation: Orientation | None = None
-
-
-def parse_grid(grid: Grid) -> Written:
+def parse_grid(grid: Grid, meaning: Meaning = None) -> Written:
     """Read a matrix, as if columns affect rows, or an edge list."""
     grid = without_comments([_uncommented_header(row) for row in grid])
     table = [row for row in grid if len(filled(row)) > 1]
@@ -78,12 +46,14 @@ def parse_grid(grid: Grid) -> Written:
             "or an edge list with the columns from, to and sign."
         )
     for place, row in enumerate(grid):
-        if found := _columns_of_edges([cell.text for cell in row]):
-            return _edge_list(grid[place + 1 :], found)
+        if found := columns_of_edges([cell.text for cell in row]):
+            return edge_list(grid[place + 1 :], found, meaning)
     kinds = {tuple(map(is_sign, filled(row))) for row in table}
     if kinds == {(False, False, True)}:
         places = [cell.column - 1 for cell in filled(table[0])]
-        return _edge_list(grid[grid.index(table[0]) :], dict(zip(HEADINGS, places, strict=False)))
+        return edge_list(
+            grid[grid.index(table[0]) :], dict(zip(HEADINGS, places, strict=False)), meaning
+        )
     return _matrix(*_labelled(grid, table))
 
 
@@ -93,7 +63,7 @@ def _uncommented_header(row: list[Cell]) -> list[Cell]:
     is_header = row[0].text.startswith("#") and all(
         any(key(cell.text) in words for words in HEADINGS.values()) for cell in filled(bare)
     )
-    return bare if is_header and _columns_of_edges([cell.text for cell in bare]) else row
+    return bare if is_header and columns_of_edges([cell.text for cell in bare]) else row
 
 
 def parse_arrows(text: str) -> Written | None:
@@ -105,7 +75,7 @@ def parse_arrows(text: str) -> Written | None:
         return None
     # An edge list may label its rows with arrows.
     first = next(iter(lines))
-    if not matches[first] and _columns_of_edges(re.split(r'[,;" ]', lines[first])):
+    if not matches[first] and columns_of_edges(re.split(r'[,;" ]', lines[first])):
         return None
     links: list[Link] = []
     named: list[str] = []
@@ -128,7 +98,7 @@ def parse_arrows(text: str) -> Written | None:
             if end:
                 links.append(Link(source, affected, _ENDS[end], f"line {number}", *doubt))
     _check_hashes(links)
-    return Written(_distinct(named), links)
+    return Written(distinct(named), links)
 
 
 def _check_hashes(links: list[Link]) -> None:
@@ -142,115 +112,6 @@ def _check_hashes(links: list[Link]) -> None:
                     f"The '#' of {name!r} at {link.where} could be part of a name or start a "
                     "comment. Write a name without it, or a comment as ' # words'."
                 )
-
-
-def _columns_of_edges(header: list[str]) -> dict[str, int]:
-    """Return the place of each role in an edge list's header; nothing if this is not one."""
-    texts = [key(text) for text in header]
-    found = {
-        role: texts.index(word)
-        for role, words in HEADINGS.items()
-        for word in reversed(words)
-        if word in texts
-    }
-    return found if {"source", "affected"} <= found.keys() else {}
-
-
-def _distinct(names: list[str]) -> list[str]:
-    first: dict[str, str] = {}
-    for name in names:
-        first.setdefault(key(name), name)
-    return list(first.values())
-
-
-def is_sign(cell: Cell) -> bool:
-    """Say whether a cell could be an entry of a matrix: a number, a symbol or a blank."""
-    return cell.is_number or cell.symbols in SIGNS
-
-
-def _value(cell: Cell, where: str) -> float:
-    if cell.symbols in SIGNS:
-        return SIGNS[cell.symbols]
-    if not (cell.is_number and abs(cell.number()) < float("inf")):
-        raise ValueError(
-            f"{cell.text!r} at {where} is not a sign. Write 1 or -1, 0 or nothing for no link, "
-            "or +/- for a link of unknown sign."
-        )
-    return cell.number()
-
-
-def _edge_list(rows: Grid, columns: dict[str, int]) -> Written:
-    if "sign" not in columns:
-        raise ValueError("The edge list has no column of signs. Head that column 'sign'.")
-    links: list[Link] = []
-    named: list[str] = []
-    ends_of = lambda row: [cell_at(row, columns[end]).text for end in ("source", "affected")]
-    listed = without_notes(rows, is_sign)
-    species = {key(name) for row in listed for name in ends_of(row)} - {""}
-    # What names a species or fills a link's three cells is a link, however far below the others.
-    is_whole = lambda row: all([*ends_of(row), cell_at(row, columns["sign"]).text])
-    is_link = lambda row: (
-        species & set(map(key, ends_of(row))) or (is_whole(row) and not is_note(row))
-    )
-    strays = list(filter(is_link, rows[len(listed) :]))
-    for row in listed + strays:
-        cells = {role: cell_at(row, columns.get(role, len(row))) for role in HEADINGS}
-        for role in ("source", "affected", "sign"):
-            if not cells[role].text:
-                raise ValueError(f"The link's {role} is missing at {cells[role]}. Fill it in.")
-        # R writes a blank as NA, which must not become the name of a group.
-        for role in ("probability", "group", "bound"):
-            if cells[role].text == "NA":
-                cells[role] = cells[role]._replace(text="")
-        if {"group", "pair"} <= columns.keys():
-            sign = cells["sign"]
-            cells["sign"] = sign._replace(text=_QPRESS_TYPES.get(sign.text, sign.text))
-        source, affected = ends_of(row)
-        named += [source, affected]
-        doubt = _doubt(cells, columns)
-        if value := _bounded(cells["sign"], cells["bound"]):
-            links.append(Link(source, affected, value, str(cells["sign"]), *doubt))
-    return Written(_distinct(named), links)
-
-
-def _doubt(cells: dict[str, Cell], columns: Container[str]) -> tuple[float | None, str]:
-    """Return a link's probability, and the name of the links that come and go with it."""
-    chance, group, pair = cells["probability"], cells["group"], cells["pair"]
-    if chance.text and not (chance.is_number and 0 < chance.number() <= 1):
-        raise ValueError(f"{chance.text!r} at {chance} must be above 0 and at most 1.")
-    probability = chance.number() if chance.text else None
-    is_grouped = bool(group.number() if group.is_number else group.text)
-    # In QPress's table, a Group above 0 is uncertain and a Pair comes and goes together.
-    if "pair" in columns and group.is_number:
-        name = f"pair {pair.text}" if pair.text else ""
-        return (probability, name) if is_grouped or probability else (1.0, "")
-    if is_grouped and "probability" not in columns:
-        raise ValueError(
-            f"The group {group.text!r} at {group} marks links that may be absent, but gives no "
-            "probability. Add a column 'probability' or QPress's column 'Pair', or rename the "
-            "column if it means something else."
-        )
-    return probability or 1.0, group.text
-
-
-def _bounded(sign: Cell, bound: Cell) -> float:
-    """Read a sign and a bound as `Network.links` has them, where a sign of 0 is unknown."""
-    value = _value(sign, str(sign))
-    if not bound.text and sign.is_number and not value:
-        raise ValueError(
-            f"The sign 0 at {sign} could mean no link, or a link of unknown sign as it does in "
-            "`Network.links`. Remove the row, or write +/-."
-        )
-    if not bound.text or sign.symbols == "none":
-        return value
-    if not (bound.is_number and 0 < bound.number() < float("inf")):
-        raise ValueError(f"The bound {bound.text!r} at {bound} must be a positive number.")
-    if not abs(value) > 0 and bound.number() != 1:
-        raise ValueError(
-            f"A link of unknown sign has a bound of 1, not {bound.text} as at {bound}. "
-            "Bound it with `build_model(interaction=...)`."
-        )
-    return value * bound.number() or UNKNOWN
 
 
 def _labelled(grid: Grid, table: Grid) -> tuple[dict[int, str], list[tuple[str, list[Cell]]], str]:
@@ -360,7 +221,7 @@ def _matrix(columns: dict[int, str], body: list[tuple[str, list[Cell]]], corner:
                     "above it. Name that column, or clear it."
                 )
             where = f"{cell} (row {name!r}, column {columns[cell.column - 1]!r})"
-            if value := _value(cell, where):
+            if value := sign_value(cell, where):
                 links.append(Link(columns[cell.column - 1], name, value, where))
     return Written(
         [name for name, _ in body], links, is_matrix=True, orientation=_stated_by(corner)

@@ -9,16 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from pymc_nonempirical.ecosystem.reading import cells, names
-from pymc_nonempirical.ecosystem.reading.layouts import (
-    Link,
-    Orientation,
-    Written,
-    is_sign,
-    parse_arrows,
-    parse_grid,
-)
+from pymc_nonempirical.ecosystem.reading import names
 from pymc_nonempirical.ecosystem.reading.orientation import oriented
+from pymc_nonempirical.ecosystem.reading.sources import parse_data, parse_file
+from pymc_nonempirical.ecosystem.reading.words import Meaning, merged
+from pymc_nonempirical.ecosystem.reading.written import MOST_SPECIES, Link, Orientation, Written
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +21,6 @@ if TYPE_CHECKING:
 
 Magnitudes = Literal["uncertain", "bounds"] | None
 
-MOST_SPECIES = 300  # the moves hold dense matrices, whose cost grows as the cube of this
 ARROW = " -> "
 VERBS = {1: "benefits", -1: "harms", 0: "benefits or harms"}
 
@@ -36,10 +30,11 @@ class Network:
 
     Parameters
     ----------
-    data : DataFrame, array, list or str
+    data : DataFrame, array, list, str or networkx.Graph
         A matrix of signs; an edge list, as ``(from, to, sign)`` or a DataFrame with those
-        columns and optionally ``probability`` and ``group``; another network's `links`; or QPress
-        text. A sign is 1 or -1, or ``"+/-"`` if it is unknown.
+        columns and optionally ``probability`` and ``group``; another network's `links`; a graph
+        whose edges have those attributes; or QPress text. A sign is 1 or -1, ``"+/-"`` if it is
+        unknown, or in an edge list a word such as ``"predator-prey"``.
     species : list of str, optional
         Names for a matrix that has none.
     orientation : {"column-affects-row", "row-affects-column"}
@@ -51,6 +46,9 @@ class Network:
         The prior probability that a link marked as uncertain is present.
     self_limitation : bool, default False
         Add a negative effect on itself for each species that has no such link.
+    meaning : str or dict, optional
+        One word for every edge of a list or graph, such as ``"prey-predator"``. Or a dict of your
+        own words, each with a sign or with a pair: the effect of "from" on "to", and the reverse.
 
     Attributes
     ----------
@@ -72,9 +70,10 @@ class Network:
         magnitudes: Magnitudes = None,
         probability: float = 0.5,
         self_limitation: bool = False,
+        meaning: Meaning = None,
     ) -> None:
         _check_probability(probability)
-        written = _parse(data)
+        written = parse_data(data, meaning)
         if not 0 < len(written.species) <= MOST_SPECIES:
             raise ValueError(
                 f"A network takes 1 to {MOST_SPECIES} species, not {len(written.species):,}."
@@ -85,11 +84,7 @@ class Network:
         by_entry: dict[tuple[int, int], Link] = {}
         for link in links:
             entry = place[names.key(link.affected)], place[names.key(link.source)]
-            if by_entry.setdefault(entry, link) is not link:
-                raise ValueError(
-                    f"The effect of {link.source!r} on {link.affected!r} is given twice, at "
-                    f"{by_entry[entry].where} and at {link.where}. Keep one."
-                )
+            by_entry[entry] = merged(by_entry[entry], link) if entry in by_entry else link
         for i, name in enumerate(self.species if self_limitation else ()):
             by_entry.setdefault((i, i), Link(name, name, -1.0, ""))
         if not by_entry:
@@ -224,10 +219,14 @@ def read_network(
     *,
     orientation: Orientation | None = None,
     sheet: str | int | None = None,
+    variable: str | None = None,
     encoding: str = "utf-8-sig",
     **options: Any,
 ) -> Network:
-    """Read a matrix or an edge list from CSV or xlsx, or read QPress text.
+    """Read a network from a file.
+
+    That is a matrix or an edge list in CSV or xlsx, QPress text, a Dia drawing, GraphML, a Mental
+    Modeler ``.mmp``, or a matrix in ``.mat``, ``.rda``, ``.RData`` or ``.rds``.
 
     Parameters
     ----------
@@ -237,53 +236,20 @@ def read_network(
         the columns, as ``to \\ from`` or ``from \\ to``. A saved `Network.signs` needs none.
     sheet : str or int, optional
         Needed only if several sheets hold tables.
+    variable : str, optional
+        Needed only if a MATLAB or R file holds several matrices.
     encoding : str
         Of a text file.
     **options
-        ``magnitudes``, ``probability``, ``self_limitation`` or ``species``, as in `Network`.
+        ``magnitudes``, ``probability``, ``self_limitation``, ``meaning`` or ``species``, as in
+        `Network`.
     """
     path = Path(path)
     try:
-        is_text = path.suffix.lower() not in cells.WORKBOOKS
-        arrows = parse_arrows(cells.read_text(path, encoding)) if is_text else None
-        written = arrows or parse_grid(cells.read_grid(path, sheet, encoding))
+        written = parse_file(path, sheet, variable, encoding, options.pop("meaning", None))
         return Network(written, orientation=orientation, **options)
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
-
-
-def _parse(data: Any) -> Written:
-    if isinstance(data, Written):
-        return data
-    if isinstance(data, str | os.PathLike):
-        if arrows := parse_arrows(str(data)):
-            return arrows
-        raise ValueError(f"{str(data)[:80]!r} is not QPress text. For a file, use `read_network`.")
-    frame = pd.DataFrame(data)
-    if all(isinstance(axis, pd.RangeIndex) for axis in frame.axes):
-        ends = [cell for row in cells.grid_of_frame(frame.iloc[:, :2]) for cell in row]
-        if frame.shape[1] == 3 and ends and not any(map(is_sign, ends)):
-            frame.columns = ["from", "to", "sign"]
-        elif len(frame) != frame.shape[1]:
-            raise ValueError(f"The matrix is not square: it has shape {frame.shape}.")
-        else:
-            frame.index = frame.columns = [f"species {i + 1}" for i in range(len(frame))]
-    written = parse_grid(cells.grid_of_frame(frame))
-    if written.is_matrix:
-        _check_no_unknown_as_nan(frame)
-    return written
-
-
-def _check_no_unknown_as_nan(frame: pd.DataFrame) -> None:
-    """pandas reads a blank as NaN, but where 0 stands for no link, NaN means something else."""
-    numbers = frame.select_dtypes("number").dropna(how="all").dropna(how="all", axis=1)
-    if (numbers == 0).any(axis=None):
-        for i, j in np.argwhere(numbers.isna()):
-            raise ValueError(
-                f"The matrix has zeros, so the NaN in row {numbers.index[i]!r}, column "
-                f"{numbers.columns[j]!r} could mean no link or one of unknown sign. "
-                'Write 0 or "+/-", as with `fillna`.'
-            )
 
 
 def _renamed(written: Written, species: Sequence[str] | None) -> list[str]:

@@ -1,7 +1,7 @@
 """Which way the links of a matrix point."""
 
-from pymc_nonempirical.ecosystem.reading.layouts import Link, Orientation, Written
 from pymc_nonempirical.ecosystem.reading.names import key
+from pymc_nonempirical.ecosystem.reading.written import Link, Orientation, Written
 
 ORIENTATIONS = ("column-affects-row", "row-affects-column")
 
