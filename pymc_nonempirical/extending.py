@@ -6,6 +6,7 @@ Compiled functions and Ops come from `pymc_nonempirical.native`, and moves from
 
 from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS, group_of
 from pymc_nonempirical.diagnostics.precision import precision_of
+from pymc_nonempirical.features.hurwitz import seems_stable
 from pymc_nonempirical.features.newton import correction, factorise
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.markers import Noisy
@@ -24,4 +25,5 @@ __all__ = [
     "factorise",
     "group_of",
     "precision_of",
+    "seems_stable",
 ]

@@ -1,6 +1,7 @@
 """From a network to a PyMC model."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,22 @@ import pymc as pm
 
 from pymc_nonempirical import Constraint
 from pymc_nonempirical.ecosystem.building import priors, structure
-from pymc_nonempirical.ecosystem.building.dynamics import Gompertz, LotkaVolterra, choose_dynamics
+from pymc_nonempirical.ecosystem.building.dynamics import (
+    BimlerBaker,
+    Gompertz,
+    LotkaVolterra,
+    choose_dynamics,
+)
 from pymc_nonempirical.ecosystem.building.ensemble import Ecosystem
-from pymc_nonempirical.ecosystem.building.parameters import SWITCHES, declare, declare_links
-from pymc_nonempirical.ecosystem.building.priors import Bounds
-from pymc_nonempirical.ecosystem.building.trajectories import Trajectory, constrain_trajectory
-from pymc_nonempirical.ecosystem.moves.equilibrium import EquilibriumMoves
+from pymc_nonempirical.ecosystem.building.parameters import declare, declare_links
+from pymc_nonempirical.ecosystem.building.priors import Bounds, Prior
+from pymc_nonempirical.ecosystem.building.trajectories import (
+    INITIAL,
+    Trajectory,
+    constrain_trajectory,
+)
+from pymc_nonempirical.ecosystem.moves.blocks import EquilibriumMoves, TrajectoryMoves
+from pymc_nonempirical.ecosystem.moves.layout import Layout, Parameter
 from pymc_nonempirical.ecosystem.reading.network import Network
 from pymc_nonempirical.features import spectral_abscissa
 
@@ -95,34 +106,42 @@ def build_model(
             else:
                 free[name] = declare(name, prior, "species")[1]
         if equilibrium:
-            _constrain_equilibrium(model, free, limits)
+            _constrain_equilibrium(model, _layout(model, chosen, free), limits)
         if trajectory:
-            constrain_trajectory(trajectory)
+            chosen = {name: chosen[name] for name in ("growth_rate", "interaction")}
+            chosen[INITIAL] = trajectory.initial_prior(species)
+            free[INITIAL] = declare(INITIAL, chosen[INITIAL], "species")[1]
+            moves = partial(TrajectoryMoves, _layout(model, chosen, free), trajectory)
+            constrain_trajectory(
+                trajectory, moves if isinstance(equations, LotkaVolterra) else None
+            )
     return model
 
 
-def _constrain_equilibrium(model: pm.Model, free: dict[str, str], limits: Bounds | None) -> None:
-    ecosystem: Ecosystem = model.ecosystem
-    dynamics, variables = ecosystem.dynamics, ecosystem.variables(model)
-    scale = dynamics.scale
-    growth, strength = ecosystem.priors["growth_rate"], ecosystem.priors["interaction"]
+def _layout(model: pm.Model, priors: dict[str, Prior], free: dict[str, str]) -> Layout:
+    """Describe the parameters to the moves, with the links first."""
+    parameters = []
+    for name in sorted(priors, key=lambda name: name != "interaction"):
+        variable = model.named_vars.get(free[name])
+        parameters.append(Parameter(priors[name], variable, model.rvs_to_transforms.get(variable)))
+    return Layout(model.ecosystem.dynamics, tuple(parameters))
 
-    def moves(bounds: Bounds) -> EquilibriumMoves | None:
-        uniform = isinstance(growth, Bounds) and isinstance(strength, Bounds)
-        if not (uniform and isinstance(dynamics, LotkaVolterra)):
-            return None
-        names = free["growth_rate"], free["interaction"], SWITCHES
-        return EquilibriumMoves(dynamics.network, growth, strength, names, bounds, scale)
+
+def _constrain_equilibrium(model: pm.Model, layout: Layout, limits: Bounds | None) -> None:
+    dynamics, variables = layout.dynamics, model.ecosystem.variables(model)
+    scale, has_moves = dynamics.scale, isinstance(dynamics, LotkaVolterra | BimlerBaker)
+    moves = lambda *settings: EquilibriumMoves(layout, *settings) if has_moves else None
+    positive = Bounds(np.zeros(len(scale)), np.full(len(scale), np.inf))
 
     state = pm.Deterministic("equilibrium", dynamics.equilibrium(variables), dims="species")
     # In units of the scale, so that an abundant species does not outweigh the others.
     scaled = state / scale
     if not isinstance(dynamics, Gompertz):
-        positive = Bounds(np.zeros(len(scale)), np.full(len(scale), np.inf))
         Constraint("feasible", scaled > 0, dims="species", moves=moves(positive))
     if limits:
         lower, upper = (side / scale for side in limits)
         Constraint(
             "abundance", scaled, lower=lower, upper=upper, dims="species", moves=moves(limits)
         )
-    Constraint("stable", spectral_abscissa(dynamics.community(state, variables)) < 0)
+    abscissa = spectral_abscissa(dynamics.community(state, variables))
+    Constraint("stable", abscissa < 0, moves=moves(limits or positive, True))

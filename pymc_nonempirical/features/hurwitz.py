@@ -14,6 +14,7 @@ from numba import njit
 
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.native.lapack import eigenvalue_parts
+from pymc_nonempirical.native.vectors import LANES, add_multiple, dot
 
 # Relative to the answer. The error estimate is generous, so the true error is far smaller.
 ACCURACY = 1e-4
@@ -204,6 +205,49 @@ def _rightmost_root(coefficients: np.ndarray, errors: np.ndarray, work: np.ndarr
             if inside and _is_upper_bound((coefficients, errors), bound, work):
                 return found
     return np.nan
+
+
+@subroutine(_nrt=False, fastmath={"contract"})
+def seems_stable(a: np.ndarray, work: np.ndarray) -> bool:
+    """Routh's test with no guard on its accuracy, for a proposal that will be tested again.
+
+    Rows are padded with zeros to a multiple of `LANES` that exceeds their number, and ``work`` has
+    three more. Both arrays are overwritten.
+    """
+    size, factors, column = len(a), work[-1], work[-2]
+    # The transform of `_reduce_to_hessenberg`, by whole rows, which is faster for a small matrix.
+    for k in range(1, size - 1):
+        pivot = k
+        for i in range(k + 1, size):
+            pivot = i if abs(a[i, k - 1]) > abs(a[pivot, k - 1]) else pivot
+        if a[pivot, k - 1] == 0:
+            continue
+        if pivot != k:
+            for j in range(size):
+                a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
+            for j in range(size):
+                a[j, k], a[j, pivot] = a[j, pivot], a[j, k]
+        factors[:] = 0.0
+        reciprocal, first = 1 / a[k, k - 1], (k - 1) // LANES * LANES
+        for i in range(k + 1, size):
+            factors[i] = a[i, k - 1] * reciprocal
+            add_multiple(a[i, first:], -factors[i], a[k, first:])
+        for i in range(size):
+            a[i, k] += dot(a[i, first:], factors[first:])
+    # La Budde's recurrence. Row k holds block k's polynomial, lowest power first.
+    work[: size + 1] = 0.0
+    work[0, 0] = 1.0
+    for k in range(size):
+        for j in range(k + 1):
+            work[k + 1, j + 1] = work[k, j]
+        chain = 1.0
+        for m in range(k, -1, -1):
+            used = (m // LANES + 1) * LANES
+            add_multiple(work[k + 1, :used], -chain * a[m, k], work[m, :used])
+            chain *= a[m, m - 1] if m else 0.0
+    for j in range(size + 1):
+        column[j] = work[size, size - j]
+    return _routh(column[: size + 1]) >= 0
 
 
 @njit(cache=True, error_model="numpy")

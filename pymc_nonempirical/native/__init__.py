@@ -3,5 +3,6 @@
 from pymc_nonempirical.native import cache_folder  # noqa: F401
 from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.ops import CompiledOp, cache_key
+from pymc_nonempirical.native.vectors import LANES, add_multiple, dot
 
-__all__ = ["CompiledOp", "cache_key", "kernel", "subroutine"]
+__all__ = ["LANES", "CompiledOp", "add_multiple", "cache_key", "dot", "kernel", "subroutine"]

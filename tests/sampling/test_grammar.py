@@ -7,7 +7,6 @@ import pytest
 import xarray as xr
 
 import pymc_nonempirical as pne
-from pymc_nonempirical.model.failure import Failure, Failures
 from tests.grammar import Structure, numbers_for_slow_tests
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_nonempirical.CalibrationWarning")

@@ -12,6 +12,8 @@ from pymc_nonempirical.ecosystem.reading.network import Network
 
 #: The variable that says which uncertain links are there.
 SWITCHES = "present"
+#: The one that gives their signs to links of unknown sign, unless their priors are uniform.
+SIGNS = "positive"
 
 
 def declare(name: str, prior: Prior, dim: str) -> tuple[TensorVariable, str]:
@@ -57,7 +59,7 @@ def _signs(network: Network) -> TensorVariable | np.ndarray:
     if not len(unknown):
         return network.sign
     pm.modelcontext(None).add_coord("unsigned_link", [network.labels[k] for k in unknown])
-    positive = pm.Bernoulli("positive", 0.5, dims="unsigned_link", shape=len(unknown))
+    positive = pm.Bernoulli(SIGNS, 0.5, dims="unsigned_link", shape=len(unknown))
     return pt.as_tensor(network.sign)[unknown].set(2 * positive - 1)
 
 

@@ -1,6 +1,6 @@
 """Abundances over time inside a model: bounded trajectories, and time series as data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,15 +56,21 @@ class Trajectory:
     def abundance_bounds(self, species: Sequence[str]) -> Bounds:
         return priors.abundance_bounds(self.abundance, species, "Trajectory.abundance")
 
+    def rate_bounds(self, species: Sequence[str]) -> Bounds:
+        given = priors.NO_DEFAULT if self.rate is None else self.rate
+        return priors.species_bounds(given, species, priors.NO_DEFAULT, "Trajectory.rate")
 
-def constrain_trajectory(trajectory: Trajectory) -> None:
-    """Add the initial abundances and the constraints to the current model."""
+    def initial_prior(self, species: Sequence[str]) -> priors.Prior:
+        limits = self.abundance_bounds(species)
+        given = limits if self.initial is None else self.initial
+        return priors.species_prior(given, species, tuple(limits), "Trajectory.initial")
+
+
+def constrain_trajectory(trajectory: Trajectory, moves: Callable[[str], Any] | None) -> None:
+    """Add the constraints to the current model. ``moves`` gives the moves of each, by its name."""
     model, ecosystem = ecosystem_of(None)
     species, variables = ecosystem.network.species, ecosystem.variables(model)
-    limits = trajectory.abundance_bounds(species)
-    given = limits if trajectory.initial is None else trajectory.initial
-    prior = priors.species_prior(given, species, tuple(limits), "Trajectory.initial")
-    start = declare(INITIAL, prior, "species")[0]
+    limits, start = trajectory.abundance_bounds(species), model[INITIAL]
     times = np.linspace(0, trajectory.duration, trajectory.checks)
     model.add_coord("check_time", times)
 
@@ -73,14 +79,17 @@ def constrain_trajectory(trajectory: Trajectory) -> None:
         lower, upper = np.log(limits)
     rates = lambda y: ecosystem.dynamics.rates_at_log(pt.minimum(y, upper + 2), variables)
     path = _solve(rates, start, times, 0.0)
-    Constraint("bounded", path, lower=lower, upper=upper, dims=("check_time", "species"))
+
+    def constrain(name: str, value: TensorVariable, bounds: Bounds) -> None:
+        dims = ("check_time", "species")[-value.ndim :]
+        Constraint(name, value, **bounds._asdict(), dims=dims, moves=moves and moves(name))
+
+    constrain("bounded", path, Bounds(lower, upper))
     if trajectory.rate is not None:
-        pace = priors.species_bounds(trajectory.rate, species, priors.NO_DEFAULT, "Trajectory.rate")
-        one = pt.tensor(shape=(len(species),))
-        along = vectorize_graph(rates(one), {one: path})
+        pace, one = trajectory.rate_bounds(species), pt.tensor(shape=(len(species),))
         # Implied by the next, but it needs no solve, so most proposals end here.
-        Constraint("slow_start", rates(pt.log(start)), **pace._asdict(), dims="species")
-        Constraint("slow", along, **pace._asdict(), dims=("check_time", "species"))
+        constrain("slow_start", rates(pt.log(start)), pace)
+        constrain("slow", vectorize_graph(rates(one), {one: path}), pace)
 
 
 def simulate(

@@ -1,0 +1,140 @@
+"""Moves that serve any dynamics in which a link acts through its product with an abundance."""
+
+import numpy as np
+
+from pymc_nonempirical.ecosystem.moves.curves import inlined, step
+from pymc_nonempirical.ecosystem.moves.walker import (
+    COLUMN_START,
+    LOG_ODDS,
+    ROW,
+    ROW_START,
+    ROW_STOP,
+    SPREAD,
+    Walker,
+    copy,
+    density,
+    effect,
+    field,
+    gain_of,
+    growth_of,
+    is_within_threshold,
+    prior_ratio,
+)
+from pymc_nonempirical.native import add_multiple
+
+# The kinds of move in a schedule. The first two work within one row.
+REDRAW, TRADE, SCALE_ROW, SCALE_COLUMN, SHIFT, FLIP, MIRROR = range(7)
+# A scaling of k entries multiplies them by up to 1 plus this over the square root of k.
+SCALING_STEP = 3.0
+# A shift moves the growth rates that feel it by up to this many standard deviations, in all.
+SHIFT_STEP = 4.0
+
+
+@inlined
+def arc(w: Walker, rng: np.random.Generator) -> tuple[int, int]:
+    """Return a random place in the schedule, and a random direction to go round it.
+
+    Each move is reversible, and a run of them is as likely as its reverse, so the run is too.
+    """
+    pick = int(2 * len(w.schedule) * rng.random())
+    return pick >> 1, 2 * (pick & 1) - 1
+
+
+@inlined
+def next_place(w: Walker, place: int, direction: int) -> int:
+    """Return the place that follows in the schedule, whose ends join."""
+    place += direction
+    return len(w.schedule) - 1 if place < 0 else 0 if place == len(w.schedule) else place
+
+
+@inlined
+def _scaling_factor(count: int, u: float) -> float:
+    """Return a factor for this many entries, which is as likely as its reciprocal."""
+    factor = 1 + SCALING_STEP * (2 * u - 1) ** 2 / np.sqrt(max(count, 1))
+    return factor if u < 0.5 else 1 / factor
+
+
+@step
+def scale_row(w: Walker, i: int, u: float, test: float, saturates: bool) -> None:
+    """Multiply a species' per-capita rate. Benefits that saturate follow the growth rate."""
+    start, stop = int(w.species[i, ROW_START]), int(w.species[i, ROW_STOP])
+    factor, ratio = _scaling_factor(stop - start, u), 1.0
+    for k in range(start, stop):
+        if effect(w, k) < 0 or (effect(w, k) and (k == stop - 1 or not saturates)):
+            ratio *= factor * prior_ratio(w, k, factor * w.values[k])
+    if test < ratio:
+        for k in range(start, stop):
+            if effect(w, k) < 0 or (effect(w, k) and (k == stop - 1 or not saturates)):
+                w.values[k] *= factor
+            w.slopes[k] *= factor
+        add_multiple(w.inverse[i], 1 / factor - 1, w.inverse[i])
+
+
+@inlined
+def column_of(w: Walker, j: int) -> np.ndarray:
+    """Return the entries by which a species acts."""
+    return w.by_column[int(w.species[j, COLUMN_START]) : int(w.species[j + 1, COLUMN_START])]
+
+
+@inlined
+def column_scaling(w: Walker, j: int, u: float) -> tuple[float, float]:
+    """Return a factor for a species' effects, and the ratio of densities with its Jacobian."""
+    factor, ratio = _scaling_factor(len(column_of(w, j)), u), 1.0
+    for entry in column_of(w, j):
+        k = int(entry)
+        ratio *= factor * prior_ratio(w, k, factor * w.values[k]) if w.gains[k] else 1.0
+    return factor, ratio
+
+
+@inlined
+def scale_column(w: Walker, j: int, factor: float) -> None:
+    """Multiply a species' effects, and divide its abundance alike."""
+    for entry in column_of(w, j):
+        w.values[int(entry)] *= factor if w.gains[int(entry)] else 1.0
+        w.slopes[int(entry)] *= factor
+    reciprocal = 1 / factor
+    w.x[j] *= reciprocal
+    for line in range(len(w.pivots)):
+        w.inverse[line, j] *= reciprocal
+
+
+@step
+def scale_abundance(w: Walker, j: int, u: float, test: float) -> None:
+    """Change one species' equilibrium by scaling its effects, which leaves every other."""
+    factor, ratio = column_scaling(w, j, u)
+    if test < ratio:
+        copy(w.x, w.spare_x)
+        w.spare_x[j] /= factor
+        if is_within_threshold(w, w.spare_x):
+            scale_column(w, j, factor)
+
+
+@inlined
+def shift_step(w: Walker, j: int, u: float) -> float:
+    """Return a change of abundance that the growth rates of those it harms could make up for."""
+    precision = 0.0
+    for entry in column_of(w, j):
+        growth = growth_of(w, field(w.entries, int(entry), ROW))
+        precision += (min(effect(w, int(entry)), 0.0) / w.entries[growth, SPREAD]) ** 2
+    return SHIFT_STEP * (2 * u - 1) ** 3 / np.sqrt(precision)
+
+
+@inlined
+def flip_cost(w: Walker, g: int) -> float:
+    """Return the log prior that is lost by flipping a switch."""
+    return (2 * w.on[g] - 1) * w.switches[g, LOG_ODDS]
+
+
+@step
+def flip(w: Walker, g: int) -> None:
+    """Flip a switch, and bring the gains up to date."""
+    w.on[g] = 1 - w.on[g]
+    for k in range(len(w.values)):
+        w.gains[k] = gain_of(w, k)
+
+
+@inlined
+def mirror(w: Walker, k: int, test: float) -> None:
+    """Negate the value of an entry that acts by its magnitude, which changes no effect."""
+    if test * density(w, k, w.values[k]) < density(w, k, -w.values[k]):
+        w.values[k], w.gains[k] = -w.values[k], -w.gains[k]
