@@ -44,7 +44,9 @@ class Tuning:
     @classmethod
     def initial(cls, target: Target) -> "Tuning":
         proposals = sum(len(move.scales) for move in moves_for(target))
-        return cls(np.zeros((proposals, VIOLATED)), 1.0 + target.dimension / 2)
+        # A model's own moves may change every parameter at once, and cost accordingly.
+        time = 1.0 + (np.sqrt(target.dimension) if target.moves else target.dimension) / 2
+        return cls(np.zeros((proposals, VIOLATED)), time)
 
     def after_moves(self, counts: np.ndarray, measured_time: float) -> "Tuning":
         """Take in the counts and the autocorrelation time of some moves."""

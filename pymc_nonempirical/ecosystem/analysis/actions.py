@@ -5,14 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical.ecosystem.building.priors import GROWTH_RATE
+from pymc_nonempirical.ecosystem.reading import names
 from pymc_nonempirical.ecosystem.reading.network import Network
 
 Times = float | Sequence[float]
 
 # A larger factor of suppression is more likely a percentage.
 MOST_SUPPRESSION_FACTOR = 2
+DEFAULT_POINTS = 41  # reported times: forty equal intervals draw a smooth curve
+# An action at 0.3 must show at a reported time of 0.1 + 0.2, whichever is the larger.
+ROUNDING = 1 + 1e-12
 
 
 def log(abundance: Any) -> np.ndarray:
@@ -39,17 +45,23 @@ class Action:
         return np.asarray(self.at, float).ravel()
 
     @property
-    def breaks(self) -> np.ndarray:
-        """The times at which the action changes the state or the equations."""
-        return self.times
+    def period(self) -> tuple[float, float] | None:
+        """From when and until when the abundance is held, if it is."""
+        return None
 
-    def apply(self, logs: np.ndarray) -> np.ndarray:
-        """Return the log abundance just after the action, from that just before."""
-        raise NotImplementedError
+    @property
+    def amount(self) -> float:
+        """The factor or the number."""
+        return getattr(self, "factor", getattr(self, "number", 0.0))
 
-    def holds(self, time: float) -> bool:
-        """Say whether the abundance is kept fixed from this time to the next action."""
-        return False
+    @property
+    def label(self) -> str:
+        """What a figure calls it."""
+        return f"{type(self).__name__.lower()} {', '.join(np.atleast_1d(self.species))}"
+
+    def apply(self, logs: TensorVariable, amount: TensorVariable) -> TensorVariable:
+        """Return log abundances after the action, given those before and the log of `amount`."""
+        return logs + amount
 
 
 @dataclass(frozen=True)
@@ -59,9 +71,6 @@ class Pulse(Action):
     species: str | Sequence[str]
     factor: float
     at: Times = 0.0
-
-    def apply(self, logs: np.ndarray) -> np.ndarray:
-        return logs + log(self.factor)
 
 
 @dataclass(frozen=True)
@@ -82,11 +91,8 @@ class Suppress(Pulse):
             )
 
     @property
-    def breaks(self) -> np.ndarray:
-        return np.append(self.times, self.until)
-
-    def holds(self, time: float) -> bool:
-        return bool(self.times.min() <= time < self.until)
+    def period(self) -> tuple[float, float]:
+        return self.times.min(), self.until
 
 
 @dataclass(frozen=True)
@@ -95,9 +101,6 @@ class Eradicate(Action):
 
     species: str | Sequence[str]
     at: Times = 0.0
-
-    def apply(self, logs: np.ndarray) -> np.ndarray:
-        return logs - np.inf
 
 
 @dataclass(frozen=True)
@@ -110,16 +113,15 @@ class _ByNumber(Action):
 class Release(_ByNumber):
     """Add ``number`` individuals at each time ``at``."""
 
-    def apply(self, logs: np.ndarray) -> np.ndarray:
-        return np.logaddexp(logs, log(self.number))
+    def apply(self, logs: TensorVariable, amount: TensorVariable) -> TensorVariable:
+        return pt.maximum(logs, amount) + pt.log1p(pt.exp(-abs(logs - amount)))
 
 
 class Cull(_ByNumber):
     """Remove ``number`` individuals, or as many as there are, at each time ``at``."""
 
-    def apply(self, logs: np.ndarray) -> np.ndarray:
-        share = np.exp(np.fmin(log(self.number) - logs, 0))
-        return logs + log(1 - share)
+    def apply(self, logs: TensorVariable, amount: TensorVariable) -> TensorVariable:
+        return logs + pt.log1p(-pt.exp(pt.minimum(amount - logs, 0)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,5 +146,53 @@ class Introduce(Release):
     parameters: Mapping[str, Any] | None = None
     abundance_scale: float | None = None
 
+    @property
+    def name(self) -> str:
+        """The newcomer, as its network spells it."""
+        [place] = names.indices(self.network.species, [self.species], str(self))
+        return self.network.species[place]
+
     def __repr__(self) -> str:
         return f"Introduce({self.species!r}, {self.number}, at={self.at})"
+
+
+type Scenario = Action | Sequence[Action]
+
+
+def as_actions(scenario: Any, end: float = np.inf) -> list[Action]:
+    """Return the actions of a scenario that ends at this time."""
+    actions = list(scenario) if isinstance(scenario, list | tuple) else [scenario]
+    for action in actions:
+        if not isinstance(action, Action):
+            raise TypeError(
+                f"A scenario is an action, such as Eradicate('cat'), or a list of them, not "
+                f"{action!r}."
+            )
+        if (last := action.times.max()) > end * ROUNDING:
+            raise ValueError(
+                f"{action} acts at time {last:g}, after the forecast ends at {end:g}. Times count "
+                "from 0 at the start: give an earlier `at`, or later `times`."
+            )
+    return actions
+
+
+def as_plans(plans: Any, end: float, species: Sequence[str]) -> dict[Any, list[Action]]:
+    """Return the actions of each plan, having checked them all before any is run."""
+    if not isinstance(plans, Mapping):
+        raise TypeError('`plans` is a dict of scenarios by name, such as {"nothing": [], ...}.')
+    checked = {name: as_actions(scenario, end) for name, scenario in plans.items()}
+    for name, actions in checked.items():
+        known = [*species, *(action.name for action in actions if isinstance(action, Introduce))]
+        for action in actions:
+            names.indices(known, action.species, f"In the plan {name!r}, {action}")
+    return checked
+
+
+def as_times(given: Any) -> np.ndarray:
+    """Return the times to report, given them or a duration."""
+    times = np.asarray(given, float)
+    times = times if times.ndim else np.linspace(0, times, DEFAULT_POINTS)
+    valid = times.ndim == 1 and times.size and np.isfinite(times).all() and times[0] >= 0
+    if not (valid and (np.diff(times) > 0).all()):
+        raise ValueError(f"`times` is a positive duration, or increasing times from 0 on: {given}.")
+    return times

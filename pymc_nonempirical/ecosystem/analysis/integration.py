@@ -1,19 +1,29 @@
 """Running every member of an ensemble forward, in compiled code on all cores."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from threadpoolctl import threadpool_limits
 
-from pymc_nonempirical import ode
-from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
+from pymc_nonempirical.ecosystem.analysis.actions import Action
+from pymc_nonempirical.ecosystem.analysis.scenarios import GONE, RUNNING, course_of
+from pymc_nonempirical.ecosystem.building.dynamics import Dynamics, Gompertz
 from pymc_nonempirical.ecosystem.building.ensemble import for_each_member, symbolic_member
-from pymc_nonempirical.ecosystem.building.trajectories import TOLERANCE
 from pymc_nonempirical.native import CompiledOp, cache_key, subroutine
 
-# Of the change in log abundance, which does not depend on the unit of abundance.
-RELATIVE_TOLERANCE = 1e-8
+MEMBERS_PER_TASK = 100  # enough to hide the cost of handing a task to a thread
+
+
+class Runs(NamedTuple):
+    """Of all members. One that has stopped keeps the abundances that it had then."""
+
+    #: Log abundances (member, time, species), which are -inf for an absent species.
+    logs: np.ndarray
+    #: (member, time): whether it has exploded, or the solver has given up.
+    stopped: np.ndarray
 
 
 class SolveEach(CompiledOp):
@@ -32,64 +42,68 @@ class SolveEach(CompiledOp):
         def solve_each(starts: Any, times: Any, parameters: Any) -> np.ndarray:
             paths = np.empty((len(starts), len(times), starts.shape[1]))
             for member in range(len(starts)):
-                state, now, own = starts[member], 0.0, parameters[member]
-                path = solve(state, times, now, own)
-                failed = np.isnan(path[0, 0])
-                for t in range(len(times)):
-                    # A failed solve is NaN throughout, so find how far it gets.
-                    row = solve(state, times[t : t + 1], now, own)[0] if failed else path[t]
-                    for i in range(len(row)):
-                        paths[member, t, i] = row[i]
-                    state, now = paths[member, t], times[t]
+                # A failed solve is NaN throughout, so bisect for how many times it can reach.
+                reached, failed, count = 0, len(times) + 1, len(times)
+                while failed - reached > 1:
+                    path = solve(starts[member], times[:count], 0.0, parameters[member])
+                    if np.isnan(path[0, 0]):
+                        failed = count
+                    else:
+                        reached = count
+                        for t, i in np.ndindex(path.shape):
+                            paths[member, t, i] = path[t, i]
+                    count = (reached + failed) // 2
+                for t in range(reached, len(times)):
+                    for i in range(starts.shape[1]):
+                        paths[member, t, i] = paths[member, t - 1, i] if t else starts[member, i]
+                    paths[member, t, RUNNING] = 0.0
             return paths
 
         return solve_each, cache_key(key)
 
 
-class Integrator:
-    """Advances log abundances. One that falls below its floor is -inf from then on.
+def run_members(
+    dynamics: Dynamics,
+    members: dict[str, np.ndarray],
+    log_start: np.ndarray,
+    actions: Sequence[Action],
+    times: np.ndarray,
+    floor: np.ndarray,
+    cores: int,
+) -> Runs:
+    """Run each member under some actions."""
+    (count, size), one = log_start.shape, symbolic_member(members)
+    start = pt.tensor(shape=(size,))
+    course = course_of(dynamics, one, start, actions, times, floor)
+    node = course.states.owner
+    parts = pt.concatenate([course.origin, node.inputs[0], node.inputs[-1]])
+    packed = for_each_member([*one.values(), start], parts)(*members.values(), log_start)
+    origin, states, parameters = np.split(packed, [size, size + node.inputs[0].type.shape[0]], 1)
+    solve = SolveEach(node.op)
+    runs = Runs(np.empty((count, len(times), size)), np.empty((count, len(times)), bool))
+    # A Gompertz abundance may fall that far by itself, and is absent only where it was emptied.
+    is_gompertz = isinstance(dynamics, Gompertz)
 
-    The solver follows their distance from each member's ``origin``, so that its error is the same
-    however large they are.
-    """
+    def task(first: int) -> None:
+        part, storage = slice(first, first + MEMBERS_PER_TASK), [[np.empty(0)]]
+        solve.perform(None, [states[part], times, parameters[part]], storage)
+        changes, stopped = storage[0][0][..., :size], storage[0][0][..., RUNNING] < 0.5
+        is_absent = (changes < GONE / 2) & (stopped[..., None] if is_gompertz else True)
+        runs.logs[part] = np.where(is_absent, -np.inf, origin[part, None] + changes)
+        runs.stopped[part] = stopped
 
-    def __init__(
-        self, dynamics: Dynamics, members: dict[str, np.ndarray], origin: np.ndarray
-    ) -> None:
-        one = symbolic_member(members)
-        start, base, held, floor = (pt.tensor(shape=dynamics.scale.shape) for _ in range(4))
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
+        list(pool.map(task, range(0, count, MEMBERS_PER_TASK)))
+    if is_gompertz:
+        _check_none_emptied(runs.logs[:, -1], dynamics.network.species)
+    return runs
 
-        def slope(t: Any, y: Any) -> Any:
-            gone = y < floor
-            rates = dynamics.rates_at_log(pt.switch(gone, -np.inf, base + y), one)
-            # Sinking on keeps the solver from stepping back over the floor.
-            return pt.switch(held > 0, 0.0, pt.switch(gone, -1.0, rates))
 
-        node = ode.solve(slope, start, [1.0], rtol=RELATIVE_TOLERANCE, atol=TOLERANCE).owner
-        self._members, self._origin = members, np.where(np.isfinite(origin), origin, 0.0)
-        self._pack = for_each_member([*one.values(), base, held, floor], node.inputs[-1])
-        self._solve = SolveEach(node.op)
-
-    def starting_from(
-        self, logs: np.ndarray, held: np.ndarray, floor: np.ndarray
-    ) -> Callable[[slice, np.ndarray], np.ndarray]:
-        """Return a function of some members and of times from 0, which releases the GIL.
-
-        It gives log abundances (member, time, species). NaN follows a failure.
-        """
-        origin, absent = self._origin, np.isneginf(logs) | (logs < floor)
-        # The solver needs finite states, so an absent species is held under a floor of infinity.
-        starts, floors = (
-            np.where(absent, 0, logs - origin),
-            np.where(absent, np.inf, floor - origin),
-        )
-        fixed = (held | absent).astype(float)
-        parameters = self._pack(*self._members.values(), origin, fixed, floors)
-
-        def run(part: slice, times: np.ndarray) -> np.ndarray:
-            storage: list[list] = [[None]]
-            self._solve.perform(None, [starts[part], times, parameters[part]], storage)
-            path = storage[0][0]
-            return np.where(path < floors[part, None], -np.inf, origin[part, None] + path)
-
-        return run
+def _check_none_emptied(logs: np.ndarray, species: Sequence[str]) -> None:
+    for name, count in zip(species, np.isneginf(logs).sum(axis=0), strict=True):
+        if count:
+            raise ValueError(
+                f"The scenario leaves no {name!r} in {count:,} of {len(logs):,} members, and under "
+                "Gompertz dynamics no species can be absent. Remove a share with `Pulse` in place "
+                "of a number, or bound `abundance` from below."
+            )

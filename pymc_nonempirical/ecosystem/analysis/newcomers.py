@@ -28,8 +28,7 @@ def admit(
     A link that one of the ``later`` newcomers also brings is left to that one.
     """
     old, count = dynamics.network, len(members["growth_rate"])
-    [place] = names.indices(action.network.species, [action.species], str(action))
-    name = action.network.species[place]
+    name = action.name
     if names.key(name) in map(names.key, old.species):
         raise ValueError(f"{name!r} is in the network already. Use `Release` for more of it.")
     if action.abundance_scale is None and (dynamics.scale != 1).any():

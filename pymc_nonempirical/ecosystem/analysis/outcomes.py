@@ -1,13 +1,15 @@
 """`Forecast`: each member against its own run with no action."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_nonempirical.ecosystem.analysis.actions import Action
 from pymc_nonempirical.ecosystem.reading import names
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ UNCHANGED = 1e-4
 DIED_OUT = 1e-6
 # Relative, so that a time can be typed as it was printed.
 TIME_TOLERANCE = 1e-5
+#: The shares of members in `Forecast.outcomes` that sum to 1.
+FATES = ["increase", "decrease", "unchanged", "failed"]
 
 
 def compare_runs(
@@ -52,7 +56,8 @@ class Forecast:
     Attributes
     ----------
     abundance, baseline : xarray.DataArray
-        With dims (chain, draw, time, species). A member is NaN from when its solve fails.
+        With dims (chain, draw, time, species). A member is NaN from when it fails, as it does when
+        an abundance explodes. See `filled`.
     ratio : xarray.DataArray
         Abundance over that with no action, or for a newcomer over the number released so far.
         It is 1 where a species is absent either way. It comes from logarithms, so it holds
@@ -62,19 +67,56 @@ class Forecast:
         number released. Under Gompertz dynamics no species dies out.
     newcomers : tuple of str
         The species that were introduced.
+    actions : tuple
+        The scenario.
     """
 
-    abundance: xr.DataArray
-    baseline: xr.DataArray
-    ratio: xr.DataArray
-    absent: xr.DataArray
-    baseline_absent: xr.DataArray
+    # Those arrays, filled in; and by time, whether each run has stopped.
+    _runs: xr.Dataset
     newcomers: tuple[str, ...] = ()
+    actions: tuple[Action, ...] = ()
+    _is_filled: bool = False
+
+    @cached_property
+    def abundance(self) -> xr.DataArray:
+        return self._shown("abundance", self._runs["stopped"])
+
+    @cached_property
+    def baseline(self) -> xr.DataArray:
+        return self._shown("baseline", self._runs["baseline_stopped"])
+
+    @cached_property
+    def ratio(self) -> xr.DataArray:
+        return self._shown("ratio", self._failed_by)
+
+    @property
+    def absent(self) -> xr.DataArray:
+        return self._shown("absent", self._runs["stopped"], False)
+
+    @property
+    def baseline_absent(self) -> xr.DataArray:
+        return self._shown("baseline_absent", self._runs["baseline_stopped"], False)
 
     @property
     def failed(self) -> xr.DataArray:
-        """Whether either solve of each member (chain, draw) failed by the last time."""
-        return self.ratio.isel(time=-1, drop=True).isnull().any("species")
+        """Whether either run of each member (chain, draw) failed by the last time."""
+        return self._failed_by.isel(time=-1, drop=True)
+
+    @property
+    def filled(self) -> "Forecast":
+        """This forecast without NaN: a failed member keeps its abundances from just before.
+
+        Summarise this, and every member counts. What exploded ranks high, and what it ate low.
+        """
+        return replace(self, _is_filled=True)
+
+    @property
+    def _failed_by(self) -> xr.DataArray:
+        return self._runs["stopped"] | self._runs["baseline_stopped"]
+
+    def _shown(self, name: str, stopped: xr.DataArray, blank: Any = np.nan) -> xr.DataArray:
+        run = self._runs[name]
+        return run if self._is_filled or not stopped.any() else run.where(~stopped, blank)
 
     def outcomes(self, time: float | None = None, *, prob: float = 0.95) -> pd.DataFrame:
         """Return a row for each species at one of the forecast's times, by default the last.
@@ -82,42 +124,39 @@ class Forecast:
         ``increase``, ``decrease`` and ``unchanged`` are the shares of all members whose `ratio`
         is above, below or within 1 in 10,000 of 1. With ``failed``, the share that has failed by
         then, they sum to 1. ``absent`` is the share that has not failed and in which the species
-        is `absent`. ``ratio`` and ``abundance`` are medians of the members that have not failed.
-        Each has a central band of probability ``prob``, which counts failed members as lying
-        beyond both of its ends.
+        is `absent`. ``ratio`` and ``abundance`` are medians, each with a central band of
+        probability ``prob``. They count every member, as `filled` ranks it.
         """
         if not 0 < prob < 1:
             raise ValueError(f"`prob` must lie between 0 and 1, not {prob}.")
-        times = self.abundance["time"].values
+        times = self._runs["time"].values
         place = -1 if time is None else abs(times - time).argmin()
         if time is not None and not abs(times[place] - time) <= TIME_TOLERANCE * times[place]:
             raise ValueError(f"The forecast has no time {time}. It has {times}.")
-        flat = lambda run: run.isel(time=place).values.reshape(-1, run.sizes["species"])
-        ratio = flat(self.ratio)
-        failed = np.isnan(ratio)
-        abundance = np.where(failed, np.nan, flat(self.abundance))
+        flat = lambda name: self._runs[name].values[:, :, place].reshape(self.failed.size, -1)
+        ratio, failed = flat("ratio"), flat("stopped") | flat("baseline_stopped")
         events = {
-            "increase": ratio > 1 + UNCHANGED,
-            "decrease": ratio < 1 - UNCHANGED,
-            "unchanged": abs(ratio - 1) <= UNCHANGED,
-            "failed": failed,
-            "absent": flat(self.absent) & ~failed,
+            "increase": (ratio > 1 + UNCHANGED) & ~failed,
+            "decrease": (ratio < 1 - UNCHANGED) & ~failed,
+            "unchanged": (abs(ratio - 1) <= UNCHANGED) & ~failed,
+            "failed": np.broadcast_to(failed, ratio.shape),
+            "absent": flat("absent") & ~failed,
         }
         columns = {name: event.mean(axis=0) for name, event in events.items()}
         # How many members lie beyond each end of a band, whichever way the product rounds.
         beyond = int(len(ratio) * (1 - prob) / 2 + 1e-9)
-        for name, values in [("ratio", ratio), ("abundance", abundance)]:
-            columns[name] = pd.DataFrame(values).quantile(0.5, interpolation="lower").to_numpy()
-            for end, worst, rank in [("low", 0, beyond), ("high", np.inf, -1 - beyond)]:
-                columns[f"{name}_{end}"] = np.sort(np.where(failed, worst, values), axis=0)[rank]
-        return pd.DataFrame(columns, pd.Index(self.abundance["species"].values, name="species"))
+        ranks = {"": (len(ratio) - 1) // 2, "_low": beyond, "_high": -1 - beyond}
+        for name in ("ratio", "abundance"):
+            ranked = np.sort(flat(name), axis=0)
+            columns |= {name + end: ranked[rank] for end, rank in ranks.items()}
+        return pd.DataFrame(columns, pd.Index(self._runs["species"].values, name="species"))
 
     def plot(
         self, species: str | Sequence[str] | None = None, *, relative: bool = True, **options: Any
     ) -> "Figure":
-        """Draw medians and bands over time, with a panel for each species.
+        """Draw medians and bands over time, with the actions marked, in a panel for each species.
 
-        Members that fail are left out at every time.
+        Every member counts, as `filled` ranks it.
 
         Parameters
         ----------
@@ -130,21 +169,29 @@ class Forecast:
         """
         from pymc_nonempirical.plots.ecosystems import draw_forecast  # matplotlib is optional
 
-        labels = self.abundance["species"].values.tolist()
+        labels = self._runs["species"].values.tolist()
         places = slice(None) if species is None else names.indices(labels, species, "`species`")
-        runs = xr.Dataset({run: getattr(self, run) for run in ("abundance", "baseline", "ratio")})
-        relative = relative and not self.baseline_absent.isel(species=places).any()
-        return draw_forecast(runs.isel(species=places), self.failed, relative, options)
+        runs = self._runs.isel(species=places)
+        relative = relative and not runs["baseline_absent"].any()
+        marks = [(action.label, action.times, action.period) for action in self.actions]
+        runs = runs[["abundance", "baseline", "ratio"]]
+        return draw_forecast(runs, self.failed, relative, marks, options)
+
+    def plot_outcomes(self, time: float | None = None) -> "Figure":
+        """Draw a bar for each species, of the shares of members in which it rises and falls."""
+        from pymc_nonempirical.plots.decisions import draw_outcomes
+
+        return draw_outcomes({"": self.outcomes(time)[FATES]})
 
     def __repr__(self) -> str:
-        end, table = self.abundance["time"].values[-1], self.outcomes().iloc[:, :8]
+        end, table = self._runs["time"].values[-1], self.outcomes().iloc[:, :8]
         heading = f"{self.failed.size:,} members at time {end:g}, each against no action"
         lines = [heading, table.to_string(float_format="{:.3g}".format)]
         if self.newcomers:
             lines.append(f"Against the number released instead: {', '.join(self.newcomers)}.")
         if failed := int(self.failed.sum()):
             lines.append(
-                f"{failed:,} members failed. The median `ratio` is that of the others; "
-                "its band allows for any outcome in them."
+                f"{failed:,} members failed, as when an abundance explodes. In `ratio` and its "
+                "band they count by their abundances just before."
             )
         return "\n".join(lines)

@@ -1,6 +1,7 @@
 """How the equilibrium responds to a sustained change in one species' growth rate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_nonempirical import Constraint
 from pymc_nonempirical.ecosystem.building.ensemble import (
+    Ensemble,
     ecosystem_of,
     ensemble_of,
     for_each_member,
@@ -19,6 +21,9 @@ from pymc_nonempirical.ecosystem.building.ensemble import (
 from pymc_nonempirical.ecosystem.building.linear import linear_root
 from pymc_nonempirical.ecosystem.building.structure import can_respond
 from pymc_nonempirical.ecosystem.reading import names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Beside the largest response, anything smaller is the rounding error of an exact zero.
 NEGLIGIBLE = 1e-13
@@ -97,10 +102,26 @@ def press_responses(
     model : Model, optional in a ``with`` block
     """
     ensemble = ensemble_of(idata, model)
-    ecosystem = ensemble.ecosystem
-    labels = ecosystem.network.species
+    labels = ensemble.ecosystem.network.species
     _check_direction(direction)
     pressed = None if species is None else names.indices(labels, [species], "The press")[0]
+    count, (rises, falls) = 0, np.zeros((2, len(labels), len(labels)))
+    for responses in responses_of(ensemble):
+        count += len(responses)
+        rises += (direction * responses > 0).sum(axis=0)
+        falls += (direction * responses < 0).sum(axis=0)
+
+    index = pd.Index(labels, name="species")
+    if pressed is None:
+        shares = np.where(rises + falls, rises / count, np.nan)
+        return pd.DataFrame(shares, index, pd.Index(labels, name="press on"))
+    up, down = rises[:, pressed], falls[:, pressed]
+    return pd.DataFrame({"rises": up, "falls": down, "unchanged": count - up - down}, index) / count
+
+
+def responses_of(ensemble: Ensemble) -> Iterator[np.ndarray]:
+    """Yield batches (member, species, pressed) of responses to a rise in growth rate."""
+    ecosystem = ensemble.ecosystem
     members = ensemble.members([*ecosystem.priors, "equilibrium"])
     if np.isnan(members["equilibrium"]).any():
         raise ValueError("Some members have no equilibrium. Keep the constraints when sampling.")
@@ -109,27 +130,27 @@ def press_responses(
     slopes = for_each_member(
         list(one.values()), ecosystem.dynamics.slopes(one["equilibrium"], parameters)
     )
-
-    count, batch = len(members["equilibrium"]), 1 + NUMBERS_AT_ONCE // len(labels) ** 2
-    rises, falls = np.zeros((2, len(labels), len(labels)))
+    count, size = members["equilibrium"].shape
+    batch = 1 + NUMBERS_AT_ONCE // size**2
     reach: dict[bytes, np.ndarray] = {}
     for start in range(0, count, batch):
         matrices = slopes(*(values[start : start + batch] for values in members.values()))
-        responses = -direction * np.linalg.inv(matrices)
+        responses = -np.linalg.inv(matrices)
         # An inverse gives random signs to responses that are exactly zero.
         for response, pattern in zip(responses, matrices != 0, strict=True):
             if (known := pattern.tobytes()) not in reach:
                 reach[known] = can_respond(pattern)
             response *= reach[known]
-        rises += (responses > 0).sum(axis=0)
-        falls += (responses < 0).sum(axis=0)
+        yield responses
 
-    index = pd.Index(labels, name="species")
-    if pressed is None:
-        shares = np.where(rises + falls, rises / count, np.nan)
-        return pd.DataFrame(shares, index, pd.Index(labels, name="press on"))
-    up, down = rises[:, pressed], falls[:, pressed]
-    return pd.DataFrame({"rises": up, "falls": down, "unchanged": count - up - down}, index) / count
+
+def plot_press_responses(
+    idata: xr.DataTree, *, direction: int = 1, model: pm.Model | None = None
+) -> "Figure":
+    """Draw the table of `press_responses`, for a press on each species."""
+    from pymc_nonempirical.plots.decisions import draw_presses  # matplotlib is optional
+
+    return draw_presses(press_responses(idata, direction=direction, model=model), direction)
 
 
 def _check_direction(direction: int) -> None:

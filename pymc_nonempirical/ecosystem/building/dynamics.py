@@ -61,6 +61,10 @@ class Dynamics:
         )
         return features.equilibrium(lambda t, n: self.rates(n, p), self._sized(alone))
 
+    def log_equilibrium(self, n: TensorVariable, p: Parameters) -> TensorVariable:
+        """Return the log of the equilibrium n."""
+        return pt.log(n)
+
     def slopes(self, n: TensorVariable, p: Parameters) -> TensorVariable:
         """Return dg_i / dn_j."""
         return features.jacobian(lambda t, n: self.rates(n, p), self._sized(n))
@@ -121,6 +125,9 @@ class Gompertz(Dynamics):
 
     def equilibrium(self, p: Parameters) -> TensorVariable:
         return self.scale * pt.exp(self._root(p))
+
+    def log_equilibrium(self, n: TensorVariable, p: Parameters) -> TensorVariable:
+        return np.log(self.scale) + self._root(p)
 
     def slopes(self, n: TensorVariable, p: Parameters) -> TensorVariable:
         """Return dg_i / d log n_j, whose inverse has the same signs and cannot overflow."""

@@ -22,6 +22,8 @@ from pymc_nonempirical.extending import as_state
 INITIAL = "initial_abundance"
 # Of log abundance, so this is a relative error.
 TOLERANCE = 1e-6
+#: Beyond a trajectory's upper bound by this much in log abundance, a species acts no harder.
+FROZEN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +79,8 @@ def constrain_trajectory(trajectory: Trajectory, moves: Callable[[str], Any] | N
     # Far outside the bounds the rates are frozen, so a miss is graded instead of blowing up.
     with np.errstate(divide="ignore"):
         lower, upper = np.log(limits)
-    rates = lambda y: ecosystem.dynamics.rates_at_log(pt.minimum(y, upper + 2), variables)
-    path = _solve(rates, start, times, 0.0)
+    rates = lambda y: ecosystem.dynamics.rates_at_log(pt.minimum(y, upper + FROZEN), variables)
+    path = _solve(rates, start, times)
 
     def constrain(name: str, value: TensorVariable, bounds: Bounds) -> None:
         dims = ("check_time", "species")[-value.ndim :]
@@ -90,36 +92,6 @@ def constrain_trajectory(trajectory: Trajectory, moves: Callable[[str], Any] | N
         # Implied by the next, but it needs no solve, so most proposals end here.
         constrain("slow_start", rates(pt.log(start)), pace)
         constrain("slow", vectorize_graph(rates(one), {one: path}), pace)
-
-
-def simulate(
-    times: Any, initial: Any = None, *, t0: float = 0.0, model: pm.Model | None = None
-) -> TensorVariable:
-    """Return abundances (time, species) as a tensor, for your own constraints and likelihoods.
-
-    Parameters
-    ----------
-    times : array_like
-    initial : tensor_like, optional
-        Positive abundances at ``t0``; by default the model's ``initial_abundance``.
-    t0 : float
-    model : Model, optional in a ``with`` block
-    """
-    return pt.exp(_log_path(times, initial, t0, model))
-
-
-def _log_path(times: Any, initial: Any, t0: float, model: pm.Model | None) -> TensorVariable:
-    model, ecosystem = ecosystem_of(model)
-    if initial is None and INITIAL not in model.root.named_vars:
-        raise ValueError(
-            f"The model has no '{INITIAL}'. Pass `initial`, such as a multiple of "
-            "model['equilibrium'], or build the model with a `trajectory`."
-        )
-    variables = ecosystem.variables(model)
-    rates = lambda y: ecosystem.dynamics.rates_at_log(y, variables)
-    start = model.root[INITIAL] if initial is None else pt.as_tensor(initial)
-    start = pt.specify_shape(start, len(ecosystem.network.species))
-    return _solve(rates, start, times, t0)
 
 
 def observe_series(
@@ -175,13 +147,16 @@ def observe_series(
         if initial is not None:
             prior = priors.species_prior(initial, species, (0.0, np.inf), "initial")
             declare(INITIAL, prior, "species")
-        expected = _log_path(counts.index.to_numpy(float), None, 0.0, model)[when, columns[which]]
+        variables = ecosystem.variables(model)
+        rates = lambda y: ecosystem.dynamics.rates_at_log(y, variables)
+        path = _solve(rates, model.root[INITIAL], counts.index.to_numpy(float))
+        expected = path[when, columns[which]]
         model.add_coord(f"{name}_survey", labels)
         return pm.LogNormal(
             name, expected, noise, observed=values[when, which], dims=f"{name}_survey"
         )
 
 
-def _solve(rates: Any, start: TensorVariable, times: Any, t0: float) -> TensorVariable:
+def _solve(rates: Any, start: TensorVariable, times: Any) -> TensorVariable:
     """Return log abundances, which stay accurate however rare a species becomes."""
-    return ode.solve(lambda t, y: rates(y), pt.log(start), times, t0=t0, atol=TOLERANCE)
+    return ode.solve(lambda t, y: rates(y), pt.log(start), times, atol=TOLERANCE)

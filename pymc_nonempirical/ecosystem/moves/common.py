@@ -71,17 +71,17 @@ def scale_row(w: Walker, i: int, u: float, test: float, saturates: bool) -> None
 
 
 @inlined
-def column_of(w: Walker, j: int) -> np.ndarray:
-    """Return the entries by which a species acts."""
-    return w.by_column[int(w.species[j, COLUMN_START]) : int(w.species[j + 1, COLUMN_START])]
+def column_of(w: Walker, j: int) -> range:
+    """Return the places in ``by_column`` of the entries by which a species acts."""
+    return range(int(w.species[j, COLUMN_START]), int(w.species[j + 1, COLUMN_START]))
 
 
 @inlined
 def column_scaling(w: Walker, j: int, u: float) -> tuple[float, float]:
     """Return a factor for a species' effects, and the ratio of densities with its Jacobian."""
     factor, ratio = _scaling_factor(len(column_of(w, j)), u), 1.0
-    for entry in column_of(w, j):
-        k = int(entry)
+    for place in column_of(w, j):
+        k = int(w.by_column[place])
         ratio *= factor * prior_ratio(w, k, factor * w.values[k]) if w.gains[k] else 1.0
     return factor, ratio
 
@@ -89,9 +89,10 @@ def column_scaling(w: Walker, j: int, u: float) -> tuple[float, float]:
 @inlined
 def scale_column(w: Walker, j: int, factor: float) -> None:
     """Multiply a species' effects, and divide its abundance alike."""
-    for entry in column_of(w, j):
-        w.values[int(entry)] *= factor if w.gains[int(entry)] else 1.0
-        w.slopes[int(entry)] *= factor
+    for place in column_of(w, j):
+        k = int(w.by_column[place])
+        w.values[k] *= factor if w.gains[k] else 1.0
+        w.slopes[k] *= factor
     reciprocal = 1 / factor
     w.x[j] *= reciprocal
     for line in range(len(w.pivots)):
@@ -113,9 +114,10 @@ def scale_abundance(w: Walker, j: int, u: float, test: float) -> None:
 def shift_step(w: Walker, j: int, u: float) -> float:
     """Return a change of abundance that the growth rates of those it harms could make up for."""
     precision = 0.0
-    for entry in column_of(w, j):
-        growth = growth_of(w, field(w.entries, int(entry), ROW))
-        precision += (min(effect(w, int(entry)), 0.0) / w.entries[growth, SPREAD]) ** 2
+    for place in column_of(w, j):
+        k = int(w.by_column[place])
+        growth = growth_of(w, field(w.entries, k, ROW))
+        precision += (min(effect(w, k), 0.0) / w.entries[growth, SPREAD]) ** 2
     return SHIFT_STEP * (2 * u - 1) ** 3 / np.sqrt(precision)
 
 

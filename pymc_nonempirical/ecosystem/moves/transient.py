@@ -6,6 +6,7 @@ of a row see s = r + A x itself. A fixed-step integration stands in for the mode
 
 import numpy as np
 
+from pymc_nonempirical.ecosystem.building.trajectories import FROZEN
 from pymc_nonempirical.ecosystem.moves import common
 from pymc_nonempirical.ecosystem.moves.curves import inlined, step
 from pymc_nonempirical.ecosystem.moves.rows import move_row
@@ -27,8 +28,6 @@ from pymc_nonempirical.ecosystem.moves.walker import (
 )
 from pymc_nonempirical.native import add_multiple, dot
 
-#: Beyond its upper bound by this much in log abundance, a species' effects grow no further.
-FROZEN = 2.0
 # A step times the fastest rate of return. The method is stable up to 2.8.
 _STEP, _MOST_STEPS = 1.5, 200
 
@@ -101,10 +100,11 @@ def _move_across_rows(w: Walker, kind: float, subject: int, u: float, test: floa
     else:
         change = common.shift_step(w, subject, u)
         w.x[subject] += change
-        for entry in common.column_of(w, subject):
-            growth = growth_of(w, field(w.entries, int(entry), ROW))
-            value = w.values[growth] - change * effect(w, int(entry))
-            ratio *= prior_ratio(w, growth, value) if w.gains[int(entry)] else 1.0
+        for place in common.column_of(w, subject):
+            k = int(w.by_column[place])
+            growth = growth_of(w, field(w.entries, k, ROW))
+            value = w.values[growth] - change * effect(w, k)
+            ratio *= prior_ratio(w, growth, value) if w.gains[k] else 1.0
             w.values[growth] = value
     if kind in (common.SCALE_COLUMN, common.SHIFT):
         initial = growth_of(w, subject) + 1

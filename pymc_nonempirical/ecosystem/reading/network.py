@@ -166,11 +166,11 @@ class Network:
         return changed
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the species on a circle, with an arrow for each link."""
-        from pymc_nonempirical.plots.ecosystems import draw_network  # matplotlib is optional
+        """Draw the species by trophic level, with an arrow from each food to its eater."""
+        from pymc_nonempirical.plots.webs import draw_network  # matplotlib is optional
 
         links = zip(self.source, self.affected, self.sign, self.group >= 0, strict=True)
-        return draw_network(self.species, links, VERBS, ax)
+        return draw_network(self.species, {(j, i): rest for j, i, *rest in links}, ax)
 
     def describe(self, most: int | None = None) -> str:
         """Say in words what the links are: all, or ``most`` that are spread over the network."""

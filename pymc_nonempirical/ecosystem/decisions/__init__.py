@@ -1,0 +1,1 @@
+"""Choosing between plans: comparing them, what to find out next, and tables for a report."""
