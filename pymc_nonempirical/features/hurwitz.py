@@ -27,6 +27,8 @@ _JITTER = 1 + 256 * _EPSILON * np.sin(np.arange(1.0, 11 * _MAX_POLYNOMIAL_SIZE) 
 _fused = subroutine(fastmath={"contract"})
 # Only for the matrix: reordering a product of tiny coefficients can make it underflow.
 _reordered = subroutine(fastmath={"contract", "reassoc"})
+# Counting references to a row would cost more than adding it to another.
+_borrowing = subroutine(_nrt=False, fastmath={"contract"})
 # Unsigned indices spare numba its test for negative ones, so that loops vectorise.
 _index = np.uintp
 
@@ -62,15 +64,14 @@ def _balance(a: np.ndarray) -> float:
     return scale
 
 
-@_reordered
+@_borrowing
 def _reduce_to_hessenberg(a: np.ndarray, factors: np.ndarray) -> None:
-    """Eliminate below the subdiagonal by pivoted similarity transforms."""
-    size = a.shape[0]
+    """Eliminate below the subdiagonal by pivoted similarity transforms. Rows are padded."""
+    size = len(a)
     for k in range(1, size - 1):
         pivot = k
         for i in range(k + 1, size):
-            if abs(a[i, k - 1]) > abs(a[pivot, k - 1]):
-                pivot = i
+            pivot = i if abs(a[i, k - 1]) > abs(a[pivot, k - 1]) else pivot
         if a[pivot, k - 1] == 0:
             continue
         if pivot != k:
@@ -78,16 +79,13 @@ def _reduce_to_hessenberg(a: np.ndarray, factors: np.ndarray) -> None:
                 a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
             for j in range(size):
                 a[j, k], a[j, pivot] = a[j, pivot], a[j, k]
+        factors[:] = 0.0
+        reciprocal, first = 1 / a[k, k - 1], (k - 1) // LANES * LANES
         for i in range(k + 1, size):
-            factor = factors[i] = a[i, k - 1] / a[k, k - 1]
-            if factor:
-                for j in range(_index(k), _index(size)):
-                    a[i, j] -= factor * a[k, j]
+            factors[i] = a[i, k - 1] * reciprocal
+            add_multiple(a[i, first:], -factors[i], a[k, first:])
         for i in range(size):
-            total = 0.0
-            for j in range(_index(k + 1), _index(size)):
-                total += a[i, j] * factors[j]
-            a[i, k] += total
+            a[i, k] += dot(a[i, first:], factors[first:])
 
 
 @_fused
@@ -207,33 +205,15 @@ def _rightmost_root(coefficients: np.ndarray, errors: np.ndarray, work: np.ndarr
     return np.nan
 
 
-@subroutine(_nrt=False, fastmath={"contract"})
+@_borrowing
 def seems_stable(a: np.ndarray, work: np.ndarray) -> bool:
     """Routh's test with no guard on its accuracy, for a proposal that will be tested again.
 
     Rows are padded with zeros to a multiple of `LANES` that exceeds their number, and ``work`` has
-    three more. Both arrays are overwritten.
+    two more. Both arrays are overwritten.
     """
-    size, factors, column = len(a), work[-1], work[-2]
-    # The transform of `_reduce_to_hessenberg`, by whole rows, which is faster for a small matrix.
-    for k in range(1, size - 1):
-        pivot = k
-        for i in range(k + 1, size):
-            pivot = i if abs(a[i, k - 1]) > abs(a[pivot, k - 1]) else pivot
-        if a[pivot, k - 1] == 0:
-            continue
-        if pivot != k:
-            for j in range(size):
-                a[k, j], a[pivot, j] = a[pivot, j], a[k, j]
-            for j in range(size):
-                a[j, k], a[j, pivot] = a[j, pivot], a[j, k]
-        factors[:] = 0.0
-        reciprocal, first = 1 / a[k, k - 1], (k - 1) // LANES * LANES
-        for i in range(k + 1, size):
-            factors[i] = a[i, k - 1] * reciprocal
-            add_multiple(a[i, first:], -factors[i], a[k, first:])
-        for i in range(size):
-            a[i, k] += dot(a[i, first:], factors[first:])
+    size, column = len(a), work[-1]
+    _reduce_to_hessenberg(a, column)
     # La Budde's recurrence. Row k holds block k's polynomial, lowest power first.
     work[: size + 1] = 0.0
     work[0, 0] = 1.0
@@ -256,12 +236,13 @@ def by_polynomial(matrix: np.ndarray) -> float:
     size = matrix.shape[0]
     if size > _MAX_POLYNOMIAL_SIZE:
         return np.nan
-    a, work = np.empty((size, size)), np.empty((5, size + 1))
+    width = LANES * (size // LANES + 1)
+    a, work = np.zeros((size, width)), np.empty((5, size + 1))
     for i in range(size):
         for j in range(size):
             a[i, j] = matrix[i, j]
     scale = _balance(a)
-    _reduce_to_hessenberg(a, work[0])
+    _reduce_to_hessenberg(a, np.empty(width))
     _expand(a, work[3], work[4])
     return scale * _rightmost_root(work[3], work[4], work)
 

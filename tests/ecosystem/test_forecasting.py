@@ -50,6 +50,14 @@ def test_combined_actions_match_scipy(few):
     assert (result.baseline == idata.posterior["equilibrium"]).all()
 
 
+def test_a_repeated_time_acts_twice_and_too_few_released_die_out(few):
+    model, idata, _ = few
+    scenario = [eco.Eradicate(["cat", "rat"]), eco.Release(["cat", "rat"], 1e-4, at=[1, 1])]
+    floor = {"cat": 3e-4, "rat": 1.5e-4}
+    result = eco.forecast(idata, scenario, [1], extinction_floor=floor, model=model)
+    np.testing.assert_allclose(result.abundance[..., :2].values.reshape(-1, 2), [[0, 2e-4]] * 20)
+
+
 def test_a_species_that_dips_below_the_floor_stays_extinct(few):
     model, idata, members = few
     fine, scenario = np.linspace(0, 5, 2001), eco.Pulse("cat", 5)
@@ -158,12 +166,18 @@ def test_explosions_are_reported_and_not_dropped(few):
     assert result.abundance.isel(time=0).notnull().all()
     np.testing.assert_allclose(table["failed"], 0.15)
     np.testing.assert_allclose(table.iloc[:, :4].sum(axis=1), 1)
-    assert np.isinf(table["ratio_high"]).all()
+    # They count as having the most cats, and the fewest birds.
+    ranked = np.sort(np.nan_to_num(result.ratio.values[:, :, -1, 0], nan=np.inf), axis=None)
+    assert table.loc["cat", "ratio"] == ranked[9]
+    assert table.loc["cat", "ratio_high"] > 1e4
+    assert table.loc["bird", "ratio_low"] < 0.01
+    assert result.filled.abundance.notnull().all()
     assert "3 members failed" in repr(result)
     figure = result.plot("cat")
     assert "3 of 20" in figure.get_suptitle()
-    others = result.ratio.sel(species="cat").values.reshape(20, -1)[3:]
-    np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), np.median(others, axis=0))
+    assert "pulse cat" in [text.get_text() for text in figure.legends[0].get_texts()]
+    every = np.nan_to_num(result.ratio.sel(species="cat").values.reshape(20, -1), nan=np.inf)
+    np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata()[-1], np.median(every[:, -1]))
 
 
 def test_outcomes_compare_each_member_with_itself(few):

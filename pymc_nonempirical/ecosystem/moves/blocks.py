@@ -41,7 +41,7 @@ class EquilibriumMoves:
             isinstance(self.layout.dynamics, LotkaVolterra),
         )
         schedule = schedule_of(tables, len(scale), shifts=not is_linear, is_linear=is_linear)
-        bounds = np.column_stack([*self.abundance, 1 / scale, np.zeros((len(scale), 2))])
+        bounds = np.column_stack([*self.abundance, scale, np.zeros((len(scale), 2))])
         table = walker.pack(tables.entries, bounds, tables.switches, tables.knots, schedule)
         level = Level(abundance=0.0) if self.is_stability else Level()
         fit = partial(
@@ -52,7 +52,7 @@ class EquilibriumMoves:
         fixed = READ_COST * len(tables.entries) + cubic * (1 if is_linear else NEWTON_STEPS)
         per_lap = MOVE_COST * lap * (1 if is_linear else SATURATING_MOVE) + cubic
         if self.is_stability:
-            name, lengths = "stable web", (lap, 3 * lap, 9 * lap)
+            name, lengths = "stable web", (3 * lap, 8 * lap)
             fixed, per_lap = fixed + cubic, per_lap + cubic
         else:
             name, lengths = "web", (*SHORT, lap, 4 * lap)
@@ -116,4 +116,6 @@ def _table_at(
 ) -> np.ndarray:
     """Return the table behind a level, with the thresholds that have these places in the stage's."""
     thresholds = {name: stage.level.thresholds[index] for name, index in indices.items()}
-    return np.concatenate([level._replace(**thresholds), table])
+    level = level._replace(**thresholds)
+    is_unbounded = level.abundance == level.rates == np.inf
+    return np.concatenate([level._replace(checks=0) if is_unbounded else level, table])

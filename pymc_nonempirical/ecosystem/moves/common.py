@@ -99,7 +99,7 @@ def scale_column(w: Walker, j: int, factor: float) -> None:
         w.inverse[line, j] *= reciprocal
 
 
-@step
+@inlined
 def scale_abundance(w: Walker, j: int, u: float, test: float) -> None:
     """Change one species' equilibrium by scaling its effects, which leaves every other."""
     factor, ratio = column_scaling(w, j, u)

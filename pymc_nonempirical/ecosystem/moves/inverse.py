@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_nonempirical.ecosystem.moves.curves import step
+from pymc_nonempirical.ecosystem.moves.curves import inlined, step
 from pymc_nonempirical.ecosystem.moves.walker import COLUMN, ROW, ROW_START, ROW_STOP, Walker, field
 from pymc_nonempirical.native import add_multiple
 
@@ -41,7 +41,7 @@ def _invert(a: np.ndarray, pivots: np.ndarray) -> None:
             a[i, k], a[i, other] = a[i, other], a[i, k]
 
 
-@step
+@inlined
 def update_row(w: Walker, i: int, slopes: np.ndarray) -> float:
     """Give the links of row i new slopes, listed from 0, by the Sherman-Morrison formula.
 

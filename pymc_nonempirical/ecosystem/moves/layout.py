@@ -117,7 +117,7 @@ def schedule_of(tables: Tables, size: int, *, shifts: bool, is_linear: bool) -> 
         has_partner = (in_row & (entries[:, walker.COLUMN] <= size)).sum() > 1
         kinds = [common.REDRAW] * is_linear + [common.TRADE] * int(has_partner)
         lap += [(kind, k) for k in np.flatnonzero(in_row & moved) for kind in kinds]
-        lap += [(common.SCALE_ROW, i), (common.SCALE_COLUMN, i), *[(common.SHIFT, i)] * shifts]
+        lap += [(common.SCALE_COLUMN, i), *[(common.SCALE_ROW, i), (common.SHIFT, i)] * shifts]
     lap += [(common.FLIP, g) for g in range(len(tables.switches))]
     lap += [(common.MIRROR, k) for k in np.flatnonzero(entries[:, walker.FOLDED])]
     return np.array(lap, float)

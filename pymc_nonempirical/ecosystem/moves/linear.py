@@ -13,8 +13,8 @@ from pymc_nonempirical.ecosystem.moves.walker import (
     LOWEST,
     ROW,
     ROW_START,
+    SCALE,
     SIGN,
-    WEIGHT,
     Walker,
     copy,
     effect,
@@ -54,9 +54,7 @@ def run(w: Walker, count: int, rng: np.random.Generator) -> None:
             place, count = move_row(w, place, direction, count, stretch, checked, rng)
             _commit_row(w, i)
             continue
-        if kind == common.SCALE_ROW:
-            common.scale_row(w, subject, rng.random(), rng.random(), False)
-        elif kind == common.SCALE_COLUMN:
+        if kind == common.SCALE_COLUMN:
             common.scale_abundance(w, subject, rng.random(), rng.random())
         elif kind == common.FLIP:
             _flip(w, subject, rng.standard_exponential())
@@ -70,7 +68,7 @@ def _stretch(w: Walker, c: np.ndarray) -> tuple[float, float]:
     """Return the s between which no one species of x - s c is beyond the threshold."""
     low, high = -np.inf, np.inf
     for m in range(len(w.pivots)):
-        scale, reciprocal = 1 / w.species[m, WEIGHT], 1 / c[m]
+        scale, reciprocal = w.species[m, SCALE], 1 / c[m]
         top = min(w.species[m, HIGHEST] + w.level.abundance * scale, _FARTHEST * scale)
         down = (w.x[m] - w.species[m, LOWEST] + w.level.abundance * scale) * reciprocal
         up = (w.x[m] - top) * reciprocal

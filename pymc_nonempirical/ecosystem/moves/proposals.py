@@ -11,7 +11,7 @@ from pymc_nonempirical.ecosystem.moves.curves import step
 from pymc_nonempirical.ecosystem.moves.walker import (
     COLUMN,
     ROW,
-    WEIGHT,
+    SCALE,
     Walker,
     copy,
     field,
@@ -66,7 +66,7 @@ def bimler_baker(
     if not saturating.solve(w, work):
         return -np.inf
     for i in range(len(w.pivots)):
-        if not abs(w.x[i] - reached[i]) <= _SAME_ROOT * (abs(w.x[i]) + 1 / w.species[i, WEIGHT]):
+        if not abs(w.x[i] - reached[i]) <= _SAME_ROOT * (abs(w.x[i]) + w.species[i, SCALE]):
             return -np.inf
     write(w, there, rng)
     return before - log_prior(w)

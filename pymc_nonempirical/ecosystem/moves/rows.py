@@ -20,8 +20,8 @@ from pymc_nonempirical.ecosystem.moves.walker import (
     draw_step,
     field,
     is_within_threshold,
-    limits,
     prior_ratio,
+    room_of,
 )
 from pymc_nonempirical.native import add_multiple
 
@@ -73,9 +73,8 @@ def move_row(
             m += m >= k
             other = field(w.entries, m, COLUMN)
             weight, its_weight = gain * (x[j] - s * c[j]), w.gains[m] * (x[other] - s * c[other])
-            slope = gain * c[j] - w.gains[m] * c[other] * weight / its_weight
-            change = _trade(w, k, m, -weight / its_weight, slope / determinant, rng)
-            determinant += change * slope if change else 0.0
+            slopes = gain * c[j], w.gains[m] * c[other]
+            determinant = _trade(w, (k, m), (weight, its_weight), slopes, determinant, rng)
             residual = s * determinant
         place, count = common.next_place(w, place, direction), count - 1
     add_multiple(x, -residual / determinant, c)
@@ -90,26 +89,36 @@ def _is_admitted(w: Walker, c: np.ndarray, s: float) -> bool:
 
 
 @inlined
-def _trade(w: Walker, k: int, m: int, rate: float, slope: float, rng: np.random.Generator) -> float:
-    """Change entry k, and entry m by ``rate`` times as much, which keeps the equilibrium.
+def _trade(
+    w: Walker,
+    pair: tuple,
+    weights: tuple,
+    slopes: tuple,
+    determinant: float,
+    rng: np.random.Generator,
+) -> float:
+    """Change two entries so that the equilibrium stays, and return the determinant.
 
-    With the equilibrium as a coordinate, the density is the prior times |det A|, which changes by
-    ``slope`` times the change. Return that change.
+    The row's product with x has ``weights`` in them, and the determinant ``slopes``. With the
+    equilibrium as a coordinate, the density is the prior times the determinant's magnitude.
     """
-    if not 0 < abs(rate) < np.inf:
-        return 0.0
+    if not weights[0] * weights[1]:
+        return determinant
     # The entry that has less sway is drawn from its prior, and the other makes up for it.
-    unit = 1.0
-    if abs(rate) * w.entries[k, SPREAD] > w.entries[m, SPREAD]:
-        k, m, rate, unit = m, k, 1 / rate, 1 / rate
-    lower, upper = limits(w, m)
-    down, up = (lower - w.values[m]) / rate, (upper - w.values[m]) / rate
-    change = draw_step(w, k, min(down, up), max(down, up), rng.random())
-    value, ratio = w.values[m] + rate * change, 1 + slope * unit * change
-    # A determinant of the other sign is unstable.
-    ratio = ratio if w.level.abscissa <= 0 else abs(ratio)
-    if not rng.random() < ratio * prior_ratio(w, m, value):
-        return 0.0
-    w.values[k] += change
-    w.values[m] = value
-    return change * unit
+    sways = weights[0] * w.entries[pair[0], SPREAD], weights[1] * w.entries[pair[1], SPREAD]
+    swap = abs(sways[0]) > abs(sways[1])
+    k, m = (pair[1], pair[0]) if swap else pair
+    weight, its_weight = (weights[1], weights[0]) if swap else weights
+    low, high = room_of(w, m, -its_weight / weight)
+    change = draw_step(w, k, low, high, rng.random())
+    offset = change * (-weight / its_weight)
+    after = determinant + slopes[0] * (offset if swap else change)
+    after += slopes[1] * (change if swap else offset)
+    # A determinant of the other sign is unstable, so where that is known it stays positive.
+    size = (after if w.level.abscissa <= 0 else abs(after)) * prior_ratio(
+        w, m, w.values[m] + offset
+    )
+    is_accepted = rng.random() * abs(determinant) < size
+    w.values[k] += change if is_accepted else 0.0
+    w.values[m] += offset if is_accepted else 0.0
+    return after if is_accepted else determinant

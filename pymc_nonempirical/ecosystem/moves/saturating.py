@@ -15,8 +15,8 @@ from pymc_nonempirical.ecosystem.moves.walker import (
     GROUP,
     ROW,
     ROW_START,
+    SCALE,
     SIGN,
-    WEIGHT,
     Walker,
     copy,
     draw_step,
@@ -26,6 +26,7 @@ from pymc_nonempirical.ecosystem.moves.walker import (
     is_within_threshold,
     limits,
     prior_ratio,
+    room_of,
 )
 from pymc_nonempirical.native import add_multiple
 
@@ -73,7 +74,7 @@ def solve(w: Walker, work: np.ndarray) -> bool:
     guess, change, trial, next_change = work[0], work[1], work[2], work[3]
     guess[:] = 0.0
     for i in range(len(w.pivots)):
-        growth, guess[i] = w.values[growth_of(w, i)], 1 / w.species[i, WEIGHT]
+        growth, guess[i] = w.values[growth_of(w, i)], w.species[i, SCALE]
         for k in range(int(w.species[i, ROW_START]), growth_of(w, i)):
             if w.entries[k, COLUMN] == i and effect(w, k) < 0 < growth:
                 guess[i] = -growth / effect(w, k)
@@ -141,20 +142,19 @@ def _trade(w: Walker, k: int, partner: float, u: float, test: float) -> None:
     if not w.gains[k]:
         w.values[k] += draw_step(w, k, -np.inf, np.inf, u)
         return
-    m, options = -1, 0
+    m, options = start - 1, 0
     for other in range(start, growth + 1):
         if other != k and _weight(w, other, saturation):
-            # Each option is as likely, and one random number serves for them all.
             options += 1
-            partner *= options
-            m, partner = (other, partner) if partner < 1 else (m, (partner - 1) / (options - 1))
-    if m < 0:
+    if not options:
         return
+    skipped = int(partner * options)
+    while skipped >= 0:
+        m += 1
+        skipped -= m != k and _weight(w, m, saturation) != 0
     weight, low, high = _weight(w, m, saturation), -np.inf, np.inf
-    if rate := -_weight(w, k, saturation) / weight:
-        lower, upper = limits(w, m)
-        down, up = (lower - w.values[m]) / rate, (upper - w.values[m]) / rate
-        low, high = min(down, up), max(down, up)
+    if _weight(w, k, saturation):
+        low, high = room_of(w, m, -weight / _weight(w, k, saturation))
     before = w.values[k], w.values[m]
     w.values[k] += draw_step(w, k, low, high, u)
     saturation, harm = _terms(w, i, w.x)

@@ -17,7 +17,7 @@ from pymc_nonempirical.native import LANES, subroutine
 # SIGN are their places, or -1. A FOLDED entry acts by its magnitude. Without KNOTS it is uniform.
 ROW, COLUMN, LOWER, UPPER, SLOT, GAIN, GROUP, SIGN, FOLDED, FIRST_KNOT, KNOTS, SPREAD = range(12)
 # Of the table of species, which has one more row to end the last ranges of entries.
-LOWEST, HIGHEST, WEIGHT, SLOWEST, FASTEST, ROW_START, ROW_STOP, COLUMN_START = range(8)
+LOWEST, HIGHEST, SCALE, SLOWEST, FASTEST, ROW_START, ROW_STOP, COLUMN_START = range(8)
 # Of the table of switches.
 SWITCH_SLOT, LOG_ODDS = range(2)
 
@@ -223,6 +223,14 @@ def limits(w: Walker, k: int) -> tuple[float, float]:
 
 
 @inlined
+def room_of(w: Walker, k: int, unit: float) -> tuple[float, float]:
+    """Return the least and the greatest change that an entry's `limits` allow, times a unit."""
+    lower, upper = limits(w, k)
+    down, up = (lower - w.values[k]) * unit, (upper - w.values[k]) * unit
+    return min(down, up), max(down, up)
+
+
+@inlined
 def density(w: Walker, k: int, value: float) -> float:
     """Return an entry's prior density at a value, up to a constant."""
     if w.entries[k, KNOTS]:
@@ -257,5 +265,5 @@ def is_within_threshold(w: Walker, x: np.ndarray) -> bool:
     total = 0.0
     for i in range(len(w.pivots)):
         miss = max(w.species[i, LOWEST] - x[i], x[i] - w.species[i, HIGHEST])
-        total += w.species[i, WEIGHT] * (0.0 if miss <= 0 else miss)
+        total += 0.0 if miss <= 0 else miss / w.species[i, SCALE]
     return total <= w.level.abundance
