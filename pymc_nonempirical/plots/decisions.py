@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from pymc_nonempirical.plots import canvas
 
@@ -19,6 +19,7 @@ NAME_WIDTH = 32  # characters on a line
 MOST_COLUMNS, MOST_PANELS = 4, 24  # of plans
 MOST_NUMBERED = 30  # columns of a table whose cells still have room for their numbers
 TWO_ERRORS = 2  # the half-width of an error bar, in standard errors
+_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:g}%")
 
 
 def _names(labels: Iterable[Any], width: int = NAME_WIDTH) -> tuple[list[str], float]:
@@ -60,7 +61,7 @@ def draw_outcomes(tables: Mapping[str, pd.DataFrame]) -> Figure:
                 left = left + shares
         _rows(ax, names)
         ax.set(xlim=(0, 1), xticks=[0, 0.5, 1], xlabel="share of members")
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_formatter(_PERCENT)
         ax.set_title(canvas.plain(plan, 24), fontsize="medium")
     for ax in grid.flat[len(tables) :]:
         ax.remove()
@@ -97,7 +98,7 @@ def draw_presses(table: pd.DataFrame, direction: int) -> Figure:
     ax.set_facecolor("#BDBDBD")
     ax.set(xlabel=f"lasting {'boost' if direction > 0 else 'cull'} of", ylabel="response of")
     label = "members in which it rises (grey: it cannot respond)"
-    figure.colorbar(image, label=label, format=PercentFormatter(1), shrink=0.7, aspect=30)
+    figure.colorbar(image, label=label, format=_PERCENT, shrink=0.7, aspect=30)
     return figure
 
 
@@ -112,7 +113,7 @@ def draw_comparison(
     stacked = 4.5 if is_sweep else 2 * (bar * len(plans) + 1)
     height = max(row * len(species) + 1 + 0.6 * _inches(plans), stacked) + 0.4
     figure = plt.figure(figsize=(left + right, height), layout="constrained")
-    choice, side = figure.subfigures(1, 2, width_ratios=[left, right])
+    choice, side = figure.subfigures(1, 2, width_ratios=[left, right], squeeze=False)[0]
     titles = {"best": "members in which it is best", "regret": "mean shortfall from the best plan"}
     for ax, (column, title) in zip(choice.subplots(2), titles.items(), strict=True):
         if is_sweep:
@@ -123,7 +124,7 @@ def draw_comparison(
             _rows(ax, plans)
         ax.set_title(title, fontsize="medium")
         if column == "best" or aim.startswith("the most"):
-            (ax.yaxis if is_sweep else ax.xaxis).set_major_formatter(PercentFormatter(1))
+            (ax.yaxis if is_sweep else ax.xaxis).set_major_formatter(_PERCENT)
     ax = side.subplots()
     _shares(ax, risks, "Oranges")
     _slanted(ax, risks.columns, 40)
@@ -182,6 +183,6 @@ def draw_drivers(table: pd.DataFrame) -> Figure:
     for end, fill in [("weak", "white"), ("strong", ORANGE)]:
         [handles[f"where it is {end}"]] = ax.plot(table[end], rows, "o", color=ORANGE, mfc=fill)
     ax.set(xlabel="chance of the bad outcome", xlim=(0, None))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter(_PERCENT)
     canvas.add_legend(figure, handles)
     return figure

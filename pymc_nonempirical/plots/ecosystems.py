@@ -19,8 +19,9 @@ Mark = tuple[str, np.ndarray, tuple[float, float] | None]
 
 # A band that reaches this many times the abundance with no action needs a logarithmic axis.
 WIDEST_LINEAR = 10
-# That axis spans this factor on either side of that abundance, or more if the median needs it.
-USUAL_LOGARITHMIC, WIDEST_LOGARITHMIC = 100, 1e12
+# That axis spans this factor on either side of that abundance, or more for the inner band.
+USUAL_LOGARITHMIC, WIDEST_LOGARITHMIC = 10, 1e12
+FLAT = 1e-3  # the share of that abundance within which a curve shows only the solver's error
 # Quantiles cannot be interpolated up to infinity.
 LARGEST = 1e200
 
@@ -36,7 +37,7 @@ def draw_forecast(
     runs = canvas.draws_of(runs).clip(max=LARGEST)
     both = {"with the action": runs["abundance"], "no action": runs["baseline"].rename("abundance")}
     curves = {"": runs["ratio"].rename("relative to no action")} if relative else both
-    options = {"colors": {"no action": canvas.PRIOR_COLOUR}, "prob": 0.95} | options
+    options = {"colors": {"no action": canvas.PRIOR_COLOUR}, "prob": 0.95, **options}
     is_own = options.get("axes") is None
     axes = canvas.panels(runs.sizes["species"], (2.7, 2.1))[1] if is_own else options["axes"]
     figure = bands.forecast(curves, x="time", **options | {"axes": axes})
@@ -52,7 +53,7 @@ def draw_forecast(
     legend = handles | {"50% of members": shade(0.4), f"{options['prob']:.0%}": shade(0.2)}
     for k, ax in enumerate(np.ravel(axes)):
         ax.fill_between(runs["time"], low[:, k], high[:, k], color=colours[label], alpha=0.25, lw=0)
-        _fit_axis(ax, usual[k], median[:, k])
+        _fit_axis(ax, usual[k], np.append(low[:, k], high[:, k]))
         if relative:
             ax.axhline(1, color=canvas.PRIOR_COLOUR, lw=0.8, ls="--")
         legend |= _draw_marks(ax, marks, float(runs["time"][-1]))
@@ -80,11 +81,13 @@ def _draw_marks(ax: Any, marks: Sequence[Mark], end: float) -> dict[str, Any]:
     return handles
 
 
-def _fit_axis(ax: Any, usual: float, median: np.ndarray) -> None:
+def _fit_axis(ax: Any, usual: float, inner: np.ndarray) -> None:
     """Use a logarithmic axis where a linear one would flatten everything but the band's top."""
     bottom, top = ax.dataLim.intervaly
-    if 0 < WIDEST_LINEAR * usual < top:
-        shown = median[median > 0].clip(usual / WIDEST_LOGARITHMIC, usual * WIDEST_LOGARITHMIC)
+    if usual > 0 and top - bottom < FLAT * usual and top > 0:
+        ax.set_ylim(0.9 * bottom, 1.1 * top)
+    elif 0 < WIDEST_LINEAR * usual < top:
+        shown = inner[inner > 0].clip(usual / WIDEST_LOGARITHMIC, usual * WIDEST_LOGARITHMIC)
         least = np.min(shown / 2, initial=usual / USUAL_LOGARITHMIC)
         most = np.max(shown * 2, initial=usual * USUAL_LOGARITHMIC)
         ax.set_ylim(max(bottom / 2, least), min(2 * top, most))

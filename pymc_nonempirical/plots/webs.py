@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch
+from scipy.sparse import csgraph
 
 from pymc_nonempirical.plots import canvas
 
@@ -27,8 +28,9 @@ FILLS = {
     "may limit itself": "#FBF3D5",
     "does not limit itself": "white",
 }
-COLUMN, ROW = 1.3, 0.85  # inches for each species
+COLUMN, ROW = 1.4, 0.95  # inches for each species
 NAME_WIDTH = 15  # characters on a line
+GAIN_WEIGHT = 0.5  # of a benefit beside a harm, as a sign of who eats whom
 SWEEPS = 12  # of moving each species towards those that it is linked with
 
 
@@ -83,20 +85,16 @@ def draw_network(species: Sequence[str], links: Links, ax: Any) -> Figure:
 
 
 def trophic_levels(signs: np.ndarray) -> np.ndarray:
-    """Return 1 for a species that eats nothing, and otherwise 1 more than its food's mean level.
+    """Return levels from 1 up that put each eater one above its food, by least squares.
 
-    Food is what a species gains from and harms. A web that shows no such pair has its benefits
-    taken for food.
+    A species eats what it harms, and less surely what it gains from, unless that is mutual. Loops
+    are no obstacle to this (MacKay, Johnson and Sansom 2020).
     """
-    diet = (signs > 0) & (signs.T < 0)
-    gains = (signs > 0) & (signs.T == 0)
-    # What only gains from a species, as a scavenger does, is above it too, unless it is eaten
-    # and eats nothing, as a plant is that gains from guano.
-    diet |= gains & (diet.any(axis=1) | ~diet.any(axis=0))[:, None]
-    shares = diet / np.maximum(diet.sum(axis=1, keepdims=True), 1)
-    # A loop that nothing feeds would rise without end.
-    levels = np.linalg.solve(np.eye(len(diet)) - (1 - 1e-6) * shares, np.ones(len(diet)))
-    return np.where(levels > len(diet) + 1, 2.0, levels)
+    eats = (signs.T < 0) * (signs >= 0) + GAIN_WEIGHT * (signs > 0) * (signs.T <= 0)
+    laplacian = csgraph.laplacian(eats + eats.T)
+    levels = np.linalg.lstsq(laplacian, eats.sum(axis=1) - eats.sum(axis=0))[0]
+    parts = csgraph.connected_components(eats, directed=False)[1]
+    return 1 + levels - np.array([levels[parts == part].min() for part in parts])
 
 
 def _rows(levels: np.ndarray) -> list[np.ndarray]:

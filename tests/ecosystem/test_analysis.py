@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pymc_nonempirical import ecosystem as eco
 from pymc_nonempirical.ecosystem.building.structure import can_respond
+from pymc_nonempirical.plots.webs import trophic_levels
 from tests.ecosystem import webs
 
 
@@ -54,8 +55,15 @@ def test_sloppiness_finds_a_planted_combination(seed):
     assert planted.stiffness[0] > 100
 
 
-def test_the_figure_has_an_arrow_for_each_link_and_plain_names():
+def test_the_figure_has_an_arrow_for_each_meal_and_plain_names():
     network = eco.Network("$x^$ *--> b\nb -<> c", self_limitation=True)
     figure = network.plot()
     figure.canvas.draw()
-    assert len(figure.axes[0].patches) == 3
+    assert len(figure.axes[0].patches) == 2
+    heights = {text.get_text(): text.get_position()[1] for text in figure.axes[0].texts}
+    assert heights[r"\$x^\$"] < heights["b"]
+
+
+def test_trophic_levels():
+    chain = eco.Network("grass *-> vole\nvole *-> owl\nmoss -> snail\nowl -* wren\nowl <-> ivy")
+    assert trophic_levels(chain.matrix(chain.sign)) == pytest.approx([1, 2, 3, 1, 2, 2, 1])

@@ -86,7 +86,7 @@ def test_a_newcomer_is_the_same_in_every_plan(few):
 
 
 def test_members_that_explode_count(few):
-    model, idata, paths = few
+    model, idata, _ = few
     posterior = idata.posterior.to_dataset().copy(deep=True)
     # In 40 of the 60 members, cats breed ever faster once there are more of them.
     posterior["interaction"][:, :20, 0] = 50

@@ -104,7 +104,7 @@ def observe_intervention(
     """
     model, ecosystem = ecosystem_of(model)
     species = ecosystem.network.species
-    if (after is None) == (within is None) or np.ndim(after) or np.ndim(within):
+    if (after is None) == (within is None) or np.ndim(after or within or 0):
         raise ValueError("Say when the changes were seen, by one time: `after` or `within`.")
     if not (isinstance(changes, Mapping) and changes and all(map(np.ndim, changes.values()))):
         raise TypeError('`changes` is a dict of (lower, upper), such as {"penguin": (2, None)}.')

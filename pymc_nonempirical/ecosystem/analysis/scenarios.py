@@ -136,7 +136,7 @@ def course_of(
 
     flags = np.append(np.zeros(len(holds)), [1.0, 0.0])
     start = pt.concatenate([pt.switch(is_absent, np.float64(GONE), 0.0), flags])
-    tolerances = {"rtol": RELATIVE_TOLERANCE, "atol": TOLERANCE}
+    tolerances: dict[str, Any] = {"rtol": RELATIVE_TOLERANCE, "atol": TOLERANCE}
     return Course(ode.solve(slope, start, times, t0=t0, events=events, **tolerances), origin)
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 HALF = 0.5  # the default level of a risk, as a share of the abundance with no action
+TAIL = 0.05  # in an average, a failed member counts as no further out than this quantile
 BAD_SHARE = 0.25  # of the members, which count as a bad outcome unless the user says which do
 
 
@@ -60,7 +61,8 @@ class Comparison:
         ``best`` is the share of members in which the plan wins; a tie is shared. ``expected`` and
         ``median`` are of the goal's outcome. ``regret`` is how far that falls short of the best
         plan's in the same member, on average; for a species, as a share of the best plan's.
-        ``failed`` is the share of members that fail.
+        ``failed`` is the share of members that fail. In ``expected`` such a member counts as about
+        the 95th percentile at most, since an explosion has no mean.
         """
         outcome, columns = self.members["outcome"].values, {}
         averaged = {"best": self._wins, "regret": self._regret, "expected": self._limited}
@@ -158,20 +160,20 @@ class Comparison:
         is_bad = self._by_member(bad, "`bad`") != 0
         if is_bad.all() or not is_bad.any():
             raise ValueError(
-                f"Under {plan!r} that outcome is bad in {'every' if is_bad.any() else 'no'} member, "
-                "so nothing drives it. Choose another `bad` or `below`."
+                f"Under {plan!r} that outcome is bad in {'every' if is_bad.any() else 'no'} "
+                "member, so nothing drives it. Choose another `bad` or `below`."
             )
         return information.drivers_of(information.parameters(self._ensemble), is_bad)
 
     def plot(self, below: Any = HALF, *, relative: bool = True) -> "Figure":
-        """Draw how often each plan is best, its regret, and the `risks` of falling below a level."""
+        """Draw how often each plan is best, its regret, and the `risks` to each species."""
         from pymc_nonempirical.plots.decisions import draw_comparison  # matplotlib is optional
 
         risks = self.risks(below, relative=relative)["risk"]
         species = risks.index.unique("species")
         grid = pd.DataFrame(risks.to_numpy().reshape(len(self.plans), -1).T, species, self._labels)
-        level = f"{below:{'.0%' if relative else 'g'}}" if np.isscalar(below) else "its level"
-        level += " of no action" * (relative and np.isscalar(below))
+        wording = "{:.0%} of no action" if relative else "{:g}"
+        level = wording.format(below) if np.isscalar(below) else "its level"
         return draw_comparison(self.table, grid, self._aim, level, bool(self.settings))
 
     def plot_outcomes(self, species: str | Sequence[str] | None = None) -> "Figure":
@@ -233,13 +235,16 @@ class Comparison:
 
     @cached_property
     def _limited(self) -> np.ndarray:
-        """Outcomes to average. How far a failed member got is arbitrary, so none is the extreme."""
+        """Outcomes to average. How far a failed member got is arbitrary, so it is no extreme."""
         outcome, failed = self.members["outcome"].values, self.members["failed"].values
-        if failed.all():
+        if failed.all() or not failed.any():
             return outcome
+        low, high = np.quantile(outcome[~failed], [TAIL, 1 - TAIL], method="nearest")
+        # No plan changes rank with one under which the same member does not fail.
+        low = outcome.min(axis=-1, keepdims=True, where=~failed, initial=low)
+        high = outcome.max(axis=-1, keepdims=True, where=~failed, initial=high)
         # A species' fall to nothing is no artefact.
-        least = outcome[~failed].min() if callable(self.goal) else 0
-        return outcome.clip(least, outcome[~failed].max())
+        return outcome.clip(low if callable(self.goal) else 0, high)
 
     @cached_property
     def _shortfall(self) -> np.ndarray:

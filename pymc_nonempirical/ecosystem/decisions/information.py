@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 type Quantities = dict[tuple[str, str], np.ndarray]
 
 FEWEST_MEMBERS = 100
+ROUNDING = 1e-9  # of the regret: a smaller saving is none
 # With this many pairings, the second largest result is exceeded one time in twenty.
 PAIRINGS = 39
 
 
 def parameters(ensemble: Ensemble) -> Quantities:
     """Return each link's strength, signed only if its sign is unknown, and the other parameters."""
-    network, found = ensemble.ecosystem.network, {}
+    network, found = ensemble.ecosystem.network, dict[tuple[str, str], np.ndarray]()
     for name, values in ensemble.members(list(ensemble.ecosystem.priors)).items():
         kind, labels = name.replace("_", " "), list(network.species)
         if name == "interaction":
@@ -67,7 +68,7 @@ def _binned(quantities: Quantities, count: int) -> tuple[pd.MultiIndex, np.ndarr
     for values in varied.values():
         _, inverse, sizes = np.unique(values, return_inverse=True, return_counts=True)
         middles = (np.cumsum(sizes) - sizes / 2) / len(values)
-        bins.append((middles * count).astype(np.int32)[inverse])
+        bins.append(inverse if len(sizes) <= count else (middles * count).astype(int)[inverse])
     return pd.MultiIndex.from_tuples(varied, names=["kind", "name"]), np.array(bins)
 
 
@@ -91,8 +92,11 @@ def value_of(quantities: Quantities, regret: np.ndarray, plans: list) -> pd.Data
     count = int(np.clip(len(flat) ** (1 / 3) / 1.5, 3, 30))
     index, bins = _binned(quantities, count)
     default, sums = flat[:, flat.mean(axis=0).argmin()], list(_sums(bins, count, flat))
-    left = np.array([each.min(axis=2).sum(axis=1) for each in sums]) / len(flat)
-    values, choices = (default.mean() - left).clip(0), sums[0].argmin(axis=2)
+    saved = default.mean() - np.array([each.min(axis=2).sum(axis=1) for each in sums]) / len(flat)
+    values, choices = (
+        np.where(saved > ROUNDING * default.mean(), saved, 0.0),
+        sums[0].argmin(axis=2),
+    )
     chosen = np.take_along_axis(choices, bins, axis=1)
     gains = default[:, None] - np.take_along_axis(flat, chosen.T, axis=1)
     plan_at = lambda ends: [plans[row[end]] for row, end in zip(choices, ends, strict=True)]

@@ -52,10 +52,10 @@ class EquilibriumMoves:
         fixed = READ_COST * len(tables.entries) + cubic * (1 if is_linear else NEWTON_STEPS)
         per_lap = MOVE_COST * lap * (1 if is_linear else SATURATING_MOVE) + cubic
         if self.is_stability:
-            name, lengths = "stable web", (3 * lap, 8 * lap)
+            name, lengths = "stable web", [3 * lap, 8 * lap]
             fixed, per_lap = fixed + cubic, per_lap + cubic
         else:
-            name, lengths = "web", (*SHORT, lap, 4 * lap)
+            name, lengths = "web", [*SHORT, lap, 4 * lap]
         propose = proposals.lotka_volterra if is_linear else proposals.bimler_baker
         return [
             Move(f"{n} {name} moves", propose, fit, (n,), fixed + per_lap * n / lap)
@@ -114,7 +114,7 @@ class TrajectoryMoves:
 def _table_at(
     table: np.ndarray, level: Level, indices: dict[str, int], stage: TrainingSet
 ) -> np.ndarray:
-    """Return the table behind a level, with the thresholds that have these places in the stage's."""
+    """Return the table behind a level, which takes the stage's thresholds at these places."""
     thresholds = {name: stage.level.thresholds[index] for name, index in indices.items()}
     level = level._replace(**thresholds)
     is_unbounded = level.abundance == level.rates == np.inf

@@ -56,7 +56,7 @@ class Layout:
                 return None
             part = _entries(curve, sum(map(len, knots)))
             free = curve.lower < curve.upper
-            slots = _slots(slices, getattr(parameter.variable, "name", ""), free.sum())
+            slots = _slots(slices, getattr(parameter.variable, "name", ""), int(free.sum()))
             if slots is None:
                 return None
             part[free, walker.SLOT] = slots
@@ -110,7 +110,7 @@ def _slots(slices: Mapping[str, slice], name: str, count: int) -> np.ndarray | N
 
 def schedule_of(tables: Tables, size: int, *, shifts: bool, is_linear: bool) -> np.ndarray:
     """Return one lap of moves (kind, subject): those of each row together, then its species'."""
-    entries, lap = tables.entries, []
+    entries, lap = tables.entries, list[tuple]()
     moved = (entries[:, walker.SLOT] >= 0) & (entries[:, walker.COLUMN] <= size + (not is_linear))
     for i in range(size):
         in_row = entries[:, walker.ROW] == i

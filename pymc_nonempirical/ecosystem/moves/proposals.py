@@ -50,7 +50,7 @@ def lotka_volterra(
 def bimler_baker(
     here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """As `lotka_volterra`. The way back starts from the root that `solve` finds, so it must agree."""
+    """As `lotka_volterra`. The way back would start from the root that `solve` finds."""
     w = unpack(table)
     work = _work(w)
     if not (read(w, here) and saturating.solve(w, work) and _is_stable(w, work)):
@@ -75,7 +75,7 @@ def bimler_baker(
 def trajectory(
     here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """Make ``scale`` moves. If the level has checks, make a lap in runs of that many, each tested."""
+    """Make ``scale`` moves. If the level has checks, make a lap of such runs, each tested."""
     w = unpack(table)
     work = _work(w)
     is_tested = w.level.checks > 0

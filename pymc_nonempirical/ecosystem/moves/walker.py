@@ -5,7 +5,7 @@ first columns. The growth rates come next, so that with a 1 after the abundances
 serves both. A last column holds any further parameter by species.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,7 +128,7 @@ def unpack(table: np.ndarray) -> Walker:
 
 
 @inlined
-def field(table: np.ndarray, row: int, column: int) -> int:
+def field(table: np.ndarray, row: int, column: int) -> Any:
     """Return an index from a table. Unsigned, it spares numba its test for a negative one."""
     return np.uintp(np.intp(table[np.uintp(row), column]))
 

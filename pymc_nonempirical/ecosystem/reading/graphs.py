@@ -131,7 +131,7 @@ def _dia(root: Element) -> Written:
     # A title, or a frame without words, is no species.
     is_node = lambda each: each.get("type", "").startswith("Flowchart") and _dia_text(each)
     nodes = {k: _dia_text(each) for k, each in objects.items() if is_node(each) or k in joined}
-    species, links = _species(nodes), []
+    species, links = _species(nodes), list[Link]()
     for name, (start, end) in ends.items():
         heads = [_dia_setting(objects[name], f"{side}_arrow") for side in ("end", "start")]
         if start not in species or end not in species:

@@ -47,7 +47,7 @@ def _table(value: Any) -> pd.DataFrame | None:
     if isinstance(value, pd.DataFrame):
         # R numbers the rows that have no names.
         return value if pd.api.types.is_string_dtype(value.index) else value.reset_index(drop=True)
-    shape = getattr(value, "shape", ())
+    shape: tuple = getattr(value, "shape", ())
     if len(shape) != 2 or not 1 < shape[0] == shape[1] <= MOST_SPECIES:
         return None
     if value.dtype.kind not in "fiub":
