@@ -39,7 +39,7 @@ def draw_forecast(
     curves = {"": runs["ratio"].rename("relative to no action")} if relative else both
     options = {"colors": {"no action": canvas.PRIOR_COLOUR}, "prob": 0.95, **options}
     is_own = options.get("axes") is None
-    axes = canvas.panels(runs.sizes["species"], (2.7, 2.1))[1] if is_own else options["axes"]
+    axes: Any = canvas.panels(runs.sizes["species"], (2.7, 2.1))[1] if is_own else options["axes"]
     figure = bands.forecast(curves, x="time", **options | {"axes": axes})
     colours = canvas.colours_for(curves, options["colors"])
     label, first = next(iter(curves.items()))
