@@ -143,8 +143,10 @@ def test_what_to_find_out_and_what_drives_an_outcome(many, small):
     drivers = many.drivers("cats", harm > harm.median())
     assert drivers.index[0] == ("link", "cat -> bird")
     assert drivers.iloc[0][["weak", "strong"]].tolist() == [0, 1]
-    # Fewer cats do the birds least good where cats hardly harm them.
-    assert many.drivers("cats").loc[("link", "cat -> bird"), "difference"] < -drivers["noise"].max()
+    birds = many.members["ratio"].sel(plan="cats", species="bird").values.ravel()
+    is_bad = (birds <= np.quantile(birds, 0.25))[harm.values.argsort(axis=None)]
+    row = many.drivers("cats").loc[("link", "cat -> bird"), ["weak", "strong"]]
+    assert row.tolist() == pytest.approx([is_bad[:1333].mean(), is_bad[-1333:].mean()], abs=2e-3)
 
 
 def test_figures(many, small, tmp_path):

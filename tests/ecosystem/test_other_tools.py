@@ -200,7 +200,7 @@ def test_published_files(shared):
     assert read("dingo_matrix.rda", **COLUMNS).signs.shape == (8, 8)
     assert (
         links(read("arctic.graphml", meaning="prey-predator"))[
-            "smallerzooplankton -> phytoplankton"
+            "smaller zooplankton -> phytoplankton"
         ]
         == -1
     )
