@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from functools import partial
 
 import cloudpickle
 import numpy as np
@@ -21,6 +20,7 @@ from pymc_nonempirical.native.abi import OUT_OF_RANGE
 from pymc_nonempirical.native.streams import reseedable_generator
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.particles import as_particles, as_rows
+from pymc_nonempirical.smc.search import climbing_job
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import Machine, run_walkers
 
@@ -41,7 +41,8 @@ class CompiledModel:
     include_transformed : bool
         Whether to record free variables in PyMC's unconstrained space too.
     in_tiers : bool
-        Whether expensive constraints may be left untested until the cheap ones hold.
+        Whether constraints may be taken apart: expensive ones left untested until the cheap ones
+        hold, and each branch of an "or" given a gap of its own.
     jacobian : bool
         False makes the log prior that of the model's own variables, as an optimiser wants it.
     """
@@ -67,9 +68,13 @@ class CompiledModel:
                 f"{MOST_PARAMETERS:,}. Sequential Monte Carlo is practical up to a few hundred."
             )
         graphs = Densities(model, dict(zip(model.free_RVs, prior.shapes, strict=True)))
-        measure = partial(pilot.typical_sizes, graphs, prior)
         posterior = Posterior(
-            graphs, chosen, likelihood=likelihood, measure=measure, jacobian=jacobian
+            graphs,
+            chosen,
+            likelihood=likelihood,
+            pilot=pilot.Pilot(graphs, prior),
+            branching=in_tiers,
+            jacobian=jacobian,
         )
         self.uses_data, self.constraint_names = posterior.uses_data, list(chosen)
 
@@ -92,9 +97,11 @@ class CompiledModel:
             carried=values.width_of(self.carried),
             cost=self.evaluator.cost,
             prior_cost=prior.cost,
+            branches=posterior.branches,
             tiers=tuple(self.evaluator.tiers),
             bounded=graphs.bounded(),
             normalised=prior.normalised,
+            is_noisy=self.evaluator.is_noisy,
             moves=tuple(
                 move
                 for name, node in chosen.items()
@@ -149,6 +156,10 @@ class CompiledModel:
         job = Job("evaluate", level, seeds, self.target.particle, np.ascontiguousarray(positions))
         return self.run(job).results[:, 0]
 
+    def climb(self, start: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the best particle that the search's optimiser finds from a position."""
+        return self.run(climbing_job(self.target, start[None], scale, rng)).results[:, 0]
+
     def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Return the free variables at some positions."""
         return self.prior.parameters(positions)
@@ -176,7 +187,7 @@ class CompiledModel:
                 stack.enter_context(each.handle(size, rng, should_stop, self.prior.describe))
                 for each, size in [(program, sizes), (self.prior.program, (0, 0, dimension))]
             )
-            limits = stop, allowance, culprit
+            limits = len(target.branches.owners), stop, allowance, culprit
             machine = Machine(own, prior, dimension, target.has_likelihood, rng, rng_state, *limits)
             outcome, status = run_walkers(machine, job)
         if status == OUT_OF_RANGE:

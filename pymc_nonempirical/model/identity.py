@@ -46,11 +46,14 @@ def environment() -> str:
 def part_digests(model: pm.Model, constraints: Mapping[str, Apply], data: bool) -> dict[str, str]:
     """Return a digest for each prior and constraint, and with ``data`` each likelihood term."""
     digest, marked = _Digester(), constraints_of(model)
-    parts = {rv.name: (rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs}
+    parts: dict[str, tuple] = {rv.name: (rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs}
     if data:
         parts |= {rv.name: (rv, model.rvs_to_values[rv]) for rv in model.observed_RVs}
         parts |= {term.name: (term, None) for term in model.potentials if term.name not in marked}
-    parts |= {name: (node.inputs[1], node.op.confidence) for name, node in constraints.items()}
+    parts |= {
+        name: (node.inputs[1], node.op.confidence, node.inputs[5:])
+        for name, node in constraints.items()
+    }
     return {name: digest(part)[:20] for name, part in parts.items()}
 
 

@@ -23,14 +23,17 @@ MOST_SHOWN = 20_000
 CHAIN_STATISTICS: dict[str, Callable[[State], float]] = {
     "log_marginal_likelihood": lambda state: state.evidence.estimate.log_z,
     "log_marginal_likelihood_se": lambda state: np.sqrt(state.evidence.estimate.variance),
-    "evaluations": lambda state: state.history.total("evaluations"),
+    "evaluations": lambda state: state.history.evaluations,
     "failures": lambda state: state.history.total("failures"),
     "final_failure_share": lambda state: (
         state.history.last.failures / max(state.history.last.evaluations, 1)
     ),
     "ancestors": lambda state: state.history.last.ancestors,
-    "capped_stages": lambda state: state.history.total("capped"),
+    "capped_stages": lambda state: state.capped_stages,
     "draw_correlation": lambda state: state.history.last.correlation,
+    "attempts": lambda state: 1 + state.attempt.index,
+    "lost_share": lambda state: state.attempt.lost_share,
+    "shared_error": lambda state: state.attempt.shared_error,
 }
 
 
@@ -65,6 +68,10 @@ def value_groups(labels: Labels, arrays: dict[Key, np.ndarray]) -> dict[str, xr.
     for group in ("posterior", "constraints", "constraint_margins"):
         values = {name: array for (owner, name), array in arrays.items() if owner == group}
         groups[group] = dataset(values, ["chain", "draw"], group != "constraint_margins")
+    if hold := {name: a for (owner, name), a in arrays.items() if owner == "statements_hold"}:
+        by_rank = [{n: a for n, a in hold.items() if (a.ndim > 2) == has} for has in (False, True)]
+        parts = [dataset(each, ["chain", "draw"], bool(i)) for i, each in enumerate(by_rank)]
+        groups["statements_hold"] = parts[1].assign(parts[0].data_vars)
     return groups | {
         "constraint_bounds": _bounds(groups["constraints"], labels),
         "observed_data": dataset(labels.observed, [], True),

@@ -1,14 +1,23 @@
 """What a move is, and what it is fitted on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from pymc_nonempirical.smc import fitting
-from pymc_nonempirical.smc.densities import natural_warp
+from pymc_nonempirical.smc.densities import log_density, natural_warp, warp_all
 from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.reference import NO_REFERENCE, as_part
+from pymc_nonempirical.smc.transport import fit_transport, transport_all
+
+# Rough microseconds to fit a map, for each coordinate and before the cost of the points.
+TRANSPORT_COST = 300
+# In more dimensions, a map takes longer to apply than it saves.
+MOST_TRANSPORTED = 100
+# About this many points choose between densities.
+JUDGES = 1000
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,10 @@ class TrainingSet:
     #: Rough microseconds that one fit may take.
     budget: float = np.inf
     bounded: tuple[bool, ...] = ()
+    #: (point, branch): the signed gap to each branch of the model's alternatives and doubts.
+    gaps: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    #: The table of the density that annealing started from, if that is not the prior.
+    reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -41,6 +54,27 @@ class TrainingSet:
             natural = natural_warp(self.bounded)
             warp = {"plain": None, "copula": self.warp, "natural": natural}[space]
             self._fitted[key] = fitting.fit_mixture(self.points, self.effective, key[1], warp)
+        return self._fitted[key]
+
+    def best_density(self, spaces: Sequence[str], points: np.ndarray) -> np.ndarray:
+        """Return the table of the fitted density under which some points are most probable."""
+        options = [self.density(space, mixture=m) for space in spaces for m in (False, True)]
+        judges = np.ascontiguousarray(points[:: 1 + len(points) // JUDGES])
+        return options[np.nanargmax([log_density(table, judges).mean() for table in options])]
+
+    def transported(self, backwards: bool) -> np.ndarray | None:
+        """Return a `reference` part with a learned map, if the budget buys one."""
+        count, dimension = self.points.shape
+        cost = dimension * (TRANSPORT_COST + count * (0.5 + 0.01 * dimension))
+        if not 1 < dimension <= MOST_TRANSPORTED or cost > self.budget:
+            return None
+        if (key := ("transport", backwards)) not in self._fitted:
+            warp, order = natural_warp(self.bounded or (False,) * dimension), np.arange(dimension)
+            points = warp_all(warp, self.points)
+            table = fit_transport(points, self.effective, order[:: -1 if backwards else 1])
+            transport_all(table, points)
+            density = replace(self, points=points).density("copula", mixture=False)
+            self._fitted[key] = as_part(density, warp, table)
         return self._fitted[key]
 
     @cached_property
@@ -65,7 +99,8 @@ class Move:
         returns log q(here | there) - log q(there | here), or minus infinity to stay put. None
         stands for a fresh draw from the prior.
     fit : function
-        ``fit(training_set)`` returns the flat float table that ``propose`` reads.
+        ``fit(training_set)`` returns the flat float table that ``propose`` reads, or None to sit
+        this stage out.
     scales : tuple of float
         Each scale makes one proposal; the sampler learns how often to use each.
     cost : float
@@ -73,11 +108,14 @@ class Move:
     evaluations : int
         The most calls of `log_density` in one proposal. If there are any, ``propose`` takes the
         evaluator as a sixth argument.
+    share : float
+        A share of the proposals that it keeps, however little it seems to achieve.
     """
 
     name: str
     propose: Callable[..., float] | None
-    fit: Callable[[TrainingSet], np.ndarray]
+    fit: Callable[[TrainingSet], np.ndarray | None]
     scales: tuple[float, ...] = (1.0,)
     cost: float = 0.1
     evaluations: int = 0
+    share: float = 0.0
