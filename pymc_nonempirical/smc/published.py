@@ -67,7 +67,9 @@ def published_stage(context: Context, state: State) -> State:
         outcomes.append(move(steps - trial))
 
     walks = np.stack([before[picked][len(kept) :], moving], axis=1)
-    correlation = measure_autocorrelation(walks, steps).end_to_end if len(walks) > 3 else np.nan
+    correlation = (
+        measure_autocorrelation(walks, steps, True).end_to_end if len(walks) > 3 else np.nan
+    )
     evidence = replace(
         state.evidence,
         log_z=state.evidence.log_z + log_mean_exp(log_weights),
@@ -87,7 +89,7 @@ def published_stage(context: Context, state: State) -> State:
 
 
 def _next_level(state: State, keep: float) -> Level:
-    particles, (temperature, thresholds, _) = possible(state.particles), state.level
+    particles, (temperature, thresholds) = possible(state.particles), state.level[:2]
     total = particles["discrepancies"].sum(axis=1, keepdims=True)
     threshold = schedule.lower_thresholds(total, thresholds[:1], keep)
     level = Level(temperature, np.repeat(threshold, len(thresholds)), pooled=True)

@@ -44,7 +44,9 @@ class Tuning:
     @classmethod
     def initial(cls, target: Target) -> "Tuning":
         proposals = sum(len(move.scales) for move in moves_for(target))
-        return cls(np.zeros((proposals, VIOLATED)), 1.0 + target.dimension / 2)
+        # A model's own moves may change every parameter at once, and cost accordingly.
+        time = 1.0 + (np.sqrt(target.dimension) if target.moves else target.dimension) / 2
+        return cls(np.zeros((proposals, VIOLATED)), time)
 
     def after_moves(self, counts: np.ndarray, measured_time: float) -> "Tuning":
         """Take in the counts and the autocorrelation time of some moves."""
@@ -80,4 +82,8 @@ class Tuning:
         reserved = LOCAL_SHARE * max(0, 1 - 2 * acceptance)
         effort = (1 - reserved) * merit / merit.sum() + reserved * merit * local / (merit @ local)
         probabilities = ((1 - EXPLORATION) * effort + EXPLORATION / len(costs)) / costs
+        probabilities /= probabilities.sum()
+        for move, end in zip(moves, np.cumsum([len(move.scales) for move in moves]), strict=True):
+            own = probabilities[end - len(move.scales) : end]
+            own *= max(1, move.share / own.sum())
         return probabilities / probabilities.sum()

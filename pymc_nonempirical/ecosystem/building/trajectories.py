@@ -1,6 +1,6 @@
 """Abundances over time inside a model: bounded trajectories, and time series as data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,8 @@ from pymc_nonempirical.extending import as_state
 INITIAL = "initial_abundance"
 # Of log abundance, so this is a relative error.
 TOLERANCE = 1e-6
+#: Beyond a trajectory's upper bound by this much in log abundance, a species acts no harder.
+FROZEN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,61 +58,40 @@ class Trajectory:
     def abundance_bounds(self, species: Sequence[str]) -> Bounds:
         return priors.abundance_bounds(self.abundance, species, "Trajectory.abundance")
 
+    def rate_bounds(self, species: Sequence[str]) -> Bounds:
+        given = priors.NO_DEFAULT if self.rate is None else self.rate
+        return priors.species_bounds(given, species, priors.NO_DEFAULT, "Trajectory.rate")
 
-def constrain_trajectory(trajectory: Trajectory) -> None:
-    """Add the initial abundances and the constraints to the current model."""
+    def initial_prior(self, species: Sequence[str]) -> priors.Prior:
+        limits = self.abundance_bounds(species)
+        given = limits if self.initial is None else self.initial
+        return priors.species_prior(given, species, tuple(limits), "Trajectory.initial")
+
+
+def constrain_trajectory(trajectory: Trajectory, moves: Callable[[str], Any] | None) -> None:
+    """Add the constraints to the current model. ``moves`` gives the moves of each, by its name."""
     model, ecosystem = ecosystem_of(None)
     species, variables = ecosystem.network.species, ecosystem.variables(model)
-    limits = trajectory.abundance_bounds(species)
-    given = limits if trajectory.initial is None else trajectory.initial
-    prior = priors.species_prior(given, species, tuple(limits), "Trajectory.initial")
-    start = declare(INITIAL, prior, "species")[0]
+    limits, start = trajectory.abundance_bounds(species), model[INITIAL]
     times = np.linspace(0, trajectory.duration, trajectory.checks)
     model.add_coord("check_time", times)
 
     # Far outside the bounds the rates are frozen, so a miss is graded instead of blowing up.
     with np.errstate(divide="ignore"):
         lower, upper = np.log(limits)
-    rates = lambda y: ecosystem.dynamics.rates_at_log(pt.minimum(y, upper + 2), variables)
-    path = _solve(rates, start, times, 0.0)
-    Constraint("bounded", path, lower=lower, upper=upper, dims=("check_time", "species"))
+    rates = lambda y: ecosystem.dynamics.rates_at_log(pt.minimum(y, upper + FROZEN), variables)
+    path = _solve(rates, start, times)
+
+    def constrain(name: str, value: TensorVariable, bounds: Bounds) -> None:
+        dims = ("check_time", "species")[-value.ndim :]
+        Constraint(name, value, **bounds._asdict(), dims=dims, moves=moves and moves(name))
+
+    constrain("bounded", path, Bounds(lower, upper))
     if trajectory.rate is not None:
-        pace = priors.species_bounds(trajectory.rate, species, priors.NO_DEFAULT, "Trajectory.rate")
-        one = pt.tensor(shape=(len(species),))
-        along = vectorize_graph(rates(one), {one: path})
+        pace, one = trajectory.rate_bounds(species), pt.tensor(shape=(len(species),))
         # Implied by the next, but it needs no solve, so most proposals end here.
-        Constraint("slow_start", rates(pt.log(start)), **pace._asdict(), dims="species")
-        Constraint("slow", along, **pace._asdict(), dims=("check_time", "species"))
-
-
-def simulate(
-    times: Any, initial: Any = None, *, t0: float = 0.0, model: pm.Model | None = None
-) -> TensorVariable:
-    """Return abundances (time, species) as a tensor, for your own constraints and likelihoods.
-
-    Parameters
-    ----------
-    times : array_like
-    initial : tensor_like, optional
-        Positive abundances at ``t0``; by default the model's ``initial_abundance``.
-    t0 : float
-    model : Model, optional in a ``with`` block
-    """
-    return pt.exp(_log_path(times, initial, t0, model))
-
-
-def _log_path(times: Any, initial: Any, t0: float, model: pm.Model | None) -> TensorVariable:
-    model, ecosystem = ecosystem_of(model)
-    if initial is None and INITIAL not in model.root.named_vars:
-        raise ValueError(
-            f"The model has no '{INITIAL}'. Pass `initial`, such as a multiple of "
-            "model['equilibrium'], or build the model with a `trajectory`."
-        )
-    variables = ecosystem.variables(model)
-    rates = lambda y: ecosystem.dynamics.rates_at_log(y, variables)
-    start = model.root[INITIAL] if initial is None else pt.as_tensor(initial)
-    start = pt.specify_shape(start, len(ecosystem.network.species))
-    return _solve(rates, start, times, t0)
+        constrain("slow_start", rates(pt.log(start)), pace)
+        constrain("slow", vectorize_graph(rates(one), {one: path}), pace)
 
 
 def observe_series(
@@ -166,13 +147,16 @@ def observe_series(
         if initial is not None:
             prior = priors.species_prior(initial, species, (0.0, np.inf), "initial")
             declare(INITIAL, prior, "species")
-        expected = _log_path(counts.index.to_numpy(float), None, 0.0, model)[when, columns[which]]
+        variables = ecosystem.variables(model)
+        rates = lambda y: ecosystem.dynamics.rates_at_log(y, variables)
+        path = _solve(rates, model.root[INITIAL], counts.index.to_numpy(float))
+        expected = path[when, columns[which]]
         model.add_coord(f"{name}_survey", labels)
         return pm.LogNormal(
             name, expected, noise, observed=values[when, which], dims=f"{name}_survey"
         )
 
 
-def _solve(rates: Any, start: TensorVariable, times: Any, t0: float) -> TensorVariable:
+def _solve(rates: Any, start: TensorVariable, times: Any) -> TensorVariable:
     """Return log abundances, which stay accurate however rare a species becomes."""
-    return ode.solve(lambda t, y: rates(y), pt.log(start), times, t0=t0, atol=TOLERANCE)
+    return ode.solve(lambda t, y: rates(y), pt.log(start), times, atol=TOLERANCE)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from pymc_nonempirical.smc.densities import (
-    log_mixture,
-    step_within_mixture,
+    step_reversibly,
     unwarp_one,
     warp_one,
-    warp_point,
 )
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
+from pymc_nonempirical.smc.moves.switching import switching_move
+from pymc_nonempirical.smc.reference import draw_reference, log_reference, random_part, step_in_part
 from pymc_nonempirical.smc.target import Target
 
 # The best step of a random walk on a Gaussian, times sqrt(dimension) (Gelman et al. 1996).
@@ -19,19 +19,32 @@ WIDENING = 1.1
 # Differential evolution takes its differences among about this many points, and varies the length
 # of its steps by this standard deviation of the logarithm.
 ARCHIVE_SIZE, STEP_JITTER = 500, 0.4
+# Only the reference may know how to get from one region to another, so it keeps this share.
+REFERENCE_SHARE = 0.3
 
 
 def crank_nicolson(
     here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Step reversibly with respect to a fitted density; at scale 1, draw from it."""
-    buffer = np.empty(int(table[0]) + len(here))
-    shares, work = buffer[: int(table[0])], buffer[int(table[0]) :]
-    log_ratio = -warp_point(table, there, True)
-    log_ratio += log_mixture(table, there, shares, work)
-    step_within_mixture(table, there, scale, shares, work, rng)
-    log_ratio -= log_mixture(table, there, shares, work)
-    return log_ratio + warp_point(table, there, False)
+    return step_reversibly(table, there, scale, rng)
+
+
+def transported_step(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Make a `crank_nicolson` step behind a learned map, so that it follows a ridge or a funnel."""
+    return step_in_part(table, there, scale, rng)
+
+
+def reference_step(
+    here: np.ndarray, there: np.ndarray, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Draw from the reference, which reaches every region found; below scale 1, step in a part."""
+    if scale < 1:
+        return step_in_part(random_part(table, rng), there, scale, rng)
+    draw_reference(table, there, rng)
+    return log_reference(table, here) - log_reference(table, there)
 
 
 def redraw_coordinates(
@@ -99,13 +112,17 @@ def _archive(training: TrainingSet) -> np.ndarray:
     return training.points[:: 1 + len(training.points) // ARCHIVE_SIZE].ravel()
 
 
+def _reference(training: TrainingSet) -> np.ndarray | None:
+    return training.reference if len(training.reference) else None
+
+
 RANDOM_WALK = Move("random walk", random_walk, _covariance_root)
 
 
 def is_global(move: Move, scale: float) -> bool:
     """Say whether a proposal lands far from the particle, whatever its surroundings."""
-    far = [(None, 1), (crank_nicolson, 1), (differential_evolution, 0)]
-    return (move.propose, scale) in far
+    far = [(None, 1), (crank_nicolson, 1), (transported_step, 1), (reference_step, 1)]
+    return (move.propose, scale) in [*far, (differential_evolution, 0)]
 
 
 def spaces_for(target: Target) -> list[str]:
@@ -115,7 +132,7 @@ def spaces_for(target: Target) -> list[str]:
 
 def moves_for(target: Target) -> list[Move]:
     """Return the moves that serve any model, then the model's own."""
-    dimension = target.dimension
+    dimension, (starts, owners, _) = target.dimension, target.branches
 
     def fitted(space: str, mixture: bool) -> Move:
         cost = 0.1 + dimension * (0.02 + 0.02 * (space != "plain") + 0.03 * mixture)
@@ -123,6 +140,11 @@ def moves_for(target: Target) -> list[Move]:
         fit = lambda training: training.density(space, mixture=mixture)
         name = f"{space} {'mixture' if mixture else 'Student-t'}"
         return Move(name, crank_nicolson, fit, scales, cost + 2e-4 * dimension**2)
+
+    def mapped(backwards: bool) -> Move:
+        name, cost = f"transport {'backwards' if backwards else 'forwards'}", 0.3 + 0.15 * dimension
+        fit = lambda training: training.transported(backwards)
+        return Move(name, transported_step, fit, (1, 0.5, 0.2), cost + 1e-3 * dimension**2)
 
     subsets = tuple(size for size in (1, 3, 9, 27) if size == 1 or size < dimension)
     return [
@@ -133,4 +155,14 @@ def moves_for(target: Target) -> list[Move]:
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),
         Move("prior", None, lambda training: np.empty(0), cost=target.prior_cost),
         *target.moves,
+        *map(mapped, [False, True][: 2 * (dimension > 1)]),
+        Move(
+            "reference",
+            reference_step,
+            _reference,
+            (1, 0.4),
+            1 + dimension / 2,
+            share=REFERENCE_SHARE,
+        ),
+        *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
     ]
