@@ -10,6 +10,7 @@ from pymc_nonempirical.ecosystem.building.dynamics import LotkaVolterra
 from pymc_nonempirical.ecosystem.building.priors import Bounds
 from pymc_nonempirical.ecosystem.building.trajectories import Trajectory
 from pymc_nonempirical.ecosystem.moves import proposals, walker
+from pymc_nonempirical.ecosystem.moves.common import SCALE_COLUMN, SCALE_ROW, SHIFT
 from pymc_nonempirical.ecosystem.moves.layout import Layout, schedule_of
 from pymc_nonempirical.ecosystem.moves.walker import Level
 from pymc_nonempirical.smc.moves import Move, TrainingSet
@@ -22,6 +23,8 @@ READ_COST, MOVE_COST, CUBE_COST, CHECK_COST = 0.04, 0.04, 3e-4, 0.015
 SATURATING_MOVE, NEWTON_STEPS = 4, 20
 # Blocks of these few moves survive other constraints and data.
 SHORT = (2, 12)
+# For a trajectory: the moves between its tests, and the share of its duration that x is ahead.
+RUNS = ((8, 0), (12, 0.3), (40, 0.3), (12, 1), (40, 1), (12, 5), (40, 5), (120, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,31 +39,24 @@ class EquilibriumMoves:
     def __call__(self, slices: Mapping[str, slice], index: int) -> list[Move]:
         if not (tables := self.layout.tables(slices)):
             return []
-        scale, is_linear = (
-            self.layout.dynamics.scale,
-            isinstance(self.layout.dynamics, LotkaVolterra),
-        )
-        schedule = schedule_of(tables, len(scale), shifts=not is_linear, is_linear=is_linear)
-        bounds = np.column_stack([*self.abundance, scale, np.zeros((len(scale), 2))])
-        table = walker.pack(tables.entries, bounds, tables.switches, tables.knots, schedule)
-        level = Level(abundance=0.0) if self.is_stability else Level()
-        fit = partial(
-            _table_at, table, level, {"abscissa" if self.is_stability else "abundance": index}
-        )
+        scale = self.layout.dynamics.scale
+        is_linear = isinstance(self.layout.dynamics, LotkaVolterra)
+        by_species = (SCALE_COLUMN,) if is_linear else (SCALE_COLUMN, SCALE_ROW, SHIFT)
+        schedule = schedule_of(tables, len(scale), by_species=by_species, is_linear=is_linear)
+        table = walker.pack(*tables, np.column_stack([*self.abundance, scale]), schedule)
 
         lap, cubic = len(schedule), CUBE_COST * len(scale) ** 3
         fixed = READ_COST * len(tables.entries) + cubic * (1 if is_linear else NEWTON_STEPS)
         per_lap = MOVE_COST * lap * (1 if is_linear else SATURATING_MOVE) + cubic
         if self.is_stability:
-            name, lengths = "stable web", [3 * lap, 8 * lap]
+            fit = partial(_table_at, table, Level(abundance=0.0), {"abscissa": index})
+            name, lengths = "stable web moves", [3 * lap, 8 * lap]
             fixed, per_lap = fixed + cubic, per_lap + cubic
         else:
-            name, lengths = "web", [*SHORT, lap, 4 * lap]
+            fit = partial(_table_at, table, Level(), {"abundance": index})
+            name, lengths = "web moves", [*SHORT, lap, 4 * lap]
         propose = proposals.lotka_volterra if is_linear else proposals.bimler_baker
-        return [
-            Move(f"{n} {name} moves", propose, fit, (n,), fixed + per_lap * n / lap)
-            for n in lengths
-        ]
+        return [Move(f"{n} {name}", propose, fit, (n,), fixed + per_lap * n / lap) for n in lengths]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,42 +68,38 @@ class TrajectoryMoves:
     constraint: str
 
     def __call__(self, slices: Mapping[str, slice], index: int) -> list[Move]:
-        trajectory, species = self.trajectory, self.layout.dynamics.network.species
+        trajectory, dynamics = self.trajectory, self.layout.dynamics
         # The constraints are declared in a row. If a run leaves one out, the moves do less good.
         indices = {
             "slow_start": {"first_rates": index},
-            "slow": {"abundance": index - 2, "first_rates": index - 1, "rates": index},
-            "bounded": {"abundance": index} if trajectory.rate is None else {},
+            "slow": {"path": index - 2, "first_rates": index - 1, "rates": index},
+            "bounded": {"path": index} if trajectory.rate is None else {},
         }[self.constraint]
-        tables = self.layout.tables(slices)
-        if not (tables and indices and min(indices.values()) >= 0):
+        if not (indices and min(indices.values()) >= 0 and (tables := self.layout.tables(slices))):
             return []
-        schedule = schedule_of(tables, len(species), shifts=True, is_linear=True)
-        limits, pace = trajectory.abundance_bounds(species), trajectory.rate_bounds(species)
-        bounds = np.column_stack([*limits, np.ones(len(species)), *pace])
-        table = walker.pack(tables.entries, bounds, tables.switches, tables.knots, schedule)
+        species, size = dynamics.network.species, len(dynamics.scale)
+        schedule = schedule_of(tables, size, by_species=(SCALE_COLUMN, SHIFT), is_linear=True)
+        limits = *trajectory.abundance_bounds(species), *trajectory.rate_bounds(species)
+        bounds = np.column_stack([np.zeros((size, 2)), dynamics.scale, *limits])
+        table, lap = walker.pack(*tables, bounds, schedule), len(schedule)
+        fixed, level = READ_COST * len(tables.entries), Level(abundance=0.0, abscissa=0.0)
 
-        lap, fixed = len(schedule), READ_COST * len(tables.entries)
+        def move(name: str, length: int, level: Level, cost: float) -> Move:
+            fit = partial(_table_at, table, level, indices)
+            return Move(f"{length} {name}", proposals.trajectory, fit, (length,), fixed + cost)
+
         moves = []
         if self.constraint != "slow":
-            fit = partial(_table_at, table, Level(), indices)
-            for n in (*SHORT, lap, 4 * lap):
-                moves.append(
-                    Move(f"{n} first moves", proposals.trajectory, fit, (n,), fixed + MOVE_COST * n)
-                )
+            lengths = [*SHORT, lap, 4 * lap]
+            moves += [move("first moves", n, level, 2 * MOVE_COST * n) for n in lengths]
         if self.constraint != "slow_start":
-            level = Level(
-                interval=trajectory.duration / (trajectory.checks - 1), checks=trajectory.checks
-            )
-            fit, test = (
-                partial(_table_at, table, level, indices),
-                CHECK_COST * len(species) * trajectory.checks,
-            )
-            for n in (3, 6, 12, 24, 48):
-                cost = fixed + MOVE_COST * lap + test * (1 + max(lap // n, 1))
-                moves.append(
-                    Move(f"trajectory moves by {n}", proposals.trajectory, fit, (n,), cost)
-                )
+            checks, duration = trajectory.checks, trajectory.duration
+            level = level._replace(interval=duration / (checks - 1), checks=checks)
+            for n, share in RUNS:
+                cost = 2 * MOVE_COST * lap + CHECK_COST * size * checks * (1 + max(lap // n, 1))
+                cost += CUBE_COST * size**4 / 2 * (share > 0)
+                ahead = level._replace(horizon=share * duration)
+                moves.append(move(f"moves at a time, {share:g} ahead", n, ahead, cost))
         return moves
 
 
@@ -117,5 +109,5 @@ def _table_at(
     """Return the table behind a level, which takes the stage's thresholds at these places."""
     thresholds = {name: stage.level.thresholds[index] for name, index in indices.items()}
     level = level._replace(**thresholds)
-    is_unbounded = level.abundance == level.rates == np.inf
+    is_unbounded = level.path == level.rates == np.inf
     return np.concatenate([level._replace(checks=0) if is_unbounded else level, table])

@@ -6,28 +6,18 @@ from pymc_nonempirical.ecosystem.moves.curves import inlined, step
 from pymc_nonempirical.ecosystem.moves.walker import (
     COLUMN_START,
     LOG_ODDS,
-    ROW,
-    ROW_START,
-    ROW_STOP,
-    SPREAD,
     Walker,
     copy,
     density,
-    effect,
-    field,
     gain_of,
-    growth_of,
     is_within_threshold,
     prior_ratio,
 )
-from pymc_nonempirical.native import add_multiple
 
 # The kinds of move in a schedule. The first two work within one row.
 REDRAW, TRADE, SCALE_ROW, SCALE_COLUMN, SHIFT, FLIP, MIRROR = range(7)
 # A scaling of k entries multiplies them by up to 1 plus this over the square root of k.
 SCALING_STEP = 3.0
-# A shift moves the growth rates that feel it by up to this many standard deviations, in all.
-SHIFT_STEP = 4.0
 
 
 @inlined
@@ -48,26 +38,10 @@ def next_place(w: Walker, place: int, direction: int) -> int:
 
 
 @inlined
-def _scaling_factor(count: int, u: float) -> float:
+def scaling_factor(count: int, u: float) -> float:
     """Return a factor for this many entries, which is as likely as its reciprocal."""
     factor = 1 + SCALING_STEP * (2 * u - 1) ** 2 / np.sqrt(max(count, 1))
     return factor if u < 0.5 else 1 / factor
-
-
-@step
-def scale_row(w: Walker, i: int, u: float, test: float, saturates: bool) -> None:
-    """Multiply a species' per-capita rate. Benefits that saturate follow the growth rate."""
-    start, stop = int(w.species[i, ROW_START]), int(w.species[i, ROW_STOP])
-    factor, ratio = _scaling_factor(stop - start, u), 1.0
-    for k in range(start, stop):
-        if effect(w, k) < 0 or (effect(w, k) and (k == stop - 1 or not saturates)):
-            ratio *= factor * prior_ratio(w, k, factor * w.values[k])
-    if test < ratio:
-        for k in range(start, stop):
-            if effect(w, k) < 0 or (effect(w, k) and (k == stop - 1 or not saturates)):
-                w.values[k] *= factor
-            w.slopes[k] *= factor
-        add_multiple(w.inverse[i], 1 / factor - 1, w.inverse[i])
 
 
 @inlined
@@ -79,7 +53,7 @@ def column_of(w: Walker, j: int) -> range:
 @inlined
 def column_scaling(w: Walker, j: int, u: float) -> tuple[float, float]:
     """Return a factor for a species' effects, and the ratio of densities with its Jacobian."""
-    factor, ratio = _scaling_factor(len(column_of(w, j)), u), 1.0
+    factor, ratio = scaling_factor(len(column_of(w, j)), u), 1.0
     for place in column_of(w, j):
         k = int(w.by_column[place])
         ratio *= factor * prior_ratio(w, k, factor * w.values[k]) if w.gains[k] else 1.0
@@ -108,17 +82,6 @@ def scale_abundance(w: Walker, j: int, u: float, test: float) -> None:
         w.spare_x[j] /= factor
         if is_within_threshold(w, w.spare_x):
             scale_column(w, j, factor)
-
-
-@inlined
-def shift_step(w: Walker, j: int, u: float) -> float:
-    """Return a change of abundance that the growth rates of those it harms could make up for."""
-    precision = 0.0
-    for place in column_of(w, j):
-        k = int(w.by_column[place])
-        growth = growth_of(w, field(w.entries, k, ROW))
-        precision += (min(effect(w, k), 0.0) / w.entries[growth, SPREAD]) ** 2
-    return SHIFT_STEP * (2 * u - 1) ** 3 / np.sqrt(precision)
 
 
 @inlined

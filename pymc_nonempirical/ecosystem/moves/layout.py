@@ -108,7 +108,9 @@ def _slots(slices: Mapping[str, slice], name: str, count: int) -> np.ndarray | N
     return np.arange(part.start, part.stop) if part.stop - part.start == count else None
 
 
-def schedule_of(tables: Tables, size: int, *, shifts: bool, is_linear: bool) -> np.ndarray:
+def schedule_of(
+    tables: Tables, size: int, *, by_species: tuple[int, ...], is_linear: bool
+) -> np.ndarray:
     """Return one lap of moves (kind, subject): those of each row together, then its species'."""
     entries, lap = tables.entries, list[tuple]()
     moved = (entries[:, walker.SLOT] >= 0) & (entries[:, walker.COLUMN] <= size + (not is_linear))
@@ -117,7 +119,7 @@ def schedule_of(tables: Tables, size: int, *, shifts: bool, is_linear: bool) -> 
         has_partner = (in_row & (entries[:, walker.COLUMN] <= size)).sum() > 1
         kinds = [common.REDRAW] * is_linear + [common.TRADE] * int(has_partner)
         lap += [(kind, k) for k in np.flatnonzero(in_row & moved) for kind in kinds]
-        lap += [(common.SCALE_COLUMN, i), *[(common.SCALE_ROW, i), (common.SHIFT, i)] * shifts]
+        lap += [(kind, i) for kind in by_species]
     lap += [(common.FLIP, g) for g in range(len(tables.switches))]
     lap += [(common.MIRROR, k) for k in np.flatnonzero(entries[:, walker.FOLDED])]
     return np.array(lap, float)

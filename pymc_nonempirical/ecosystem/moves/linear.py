@@ -4,16 +4,13 @@ import numpy as np
 
 from pymc_nonempirical.ecosystem.moves import common
 from pymc_nonempirical.ecosystem.moves.curves import inlined, step
-from pymc_nonempirical.ecosystem.moves.inverse import invert_slopes, update_row
-from pymc_nonempirical.ecosystem.moves.rows import move_row
+from pymc_nonempirical.ecosystem.moves.inverse import invert_slopes
+from pymc_nonempirical.ecosystem.moves.rows import commit_row, move_row
 from pymc_nonempirical.ecosystem.moves.walker import (
     COLUMN,
     GROUP,
-    HIGHEST,
-    LOWEST,
     ROW,
     ROW_START,
-    SCALE,
     SIGN,
     Walker,
     copy,
@@ -25,16 +22,13 @@ from pymc_nonempirical.ecosystem.moves.walker import (
 )
 from pymc_nonempirical.native import add_multiple
 
-# No abundance goes beyond this many times its scale, so that a feasible stretch has two ends.
-_FARTHEST = 1e12
-
 
 @step
 def solve(w: Walker) -> bool:
     """Find the inverse and the equilibrium afresh; say whether that is within the threshold."""
     for k in range(len(w.values)):
         w.slopes[k] = effect(w, k)
-    invert_slopes(w)
+    invert_slopes(w, None)
     w.x[:] = 0.0
     for i in range(len(w.pivots)):
         add_multiple(w.x, -w.values[growth_of(w, i)], w.inverse[i])
@@ -49,10 +43,7 @@ def run(w: Walker, count: int, rng: np.random.Generator) -> None:
     while count > 0:
         kind, subject = w.schedule[place, 0], int(w.schedule[place, 1])
         if kind <= common.TRADE:
-            i = field(w.entries, subject, ROW)
-            stretch, checked = _stretch(w, w.inverse[i]), w.level.abundance > 0
-            place, count = move_row(w, place, direction, count, stretch, checked, rng)
-            _commit_row(w, i)
+            place, count = move_row(w, place, direction, count, None, rng)
             continue
         if kind == common.SCALE_COLUMN:
             common.scale_abundance(w, subject, rng.random(), rng.random())
@@ -61,28 +52,6 @@ def run(w: Walker, count: int, rng: np.random.Generator) -> None:
         else:
             common.mirror(w, subject, rng.random())
         place, count = common.next_place(w, place, direction), count - 1
-
-
-@inlined
-def _stretch(w: Walker, c: np.ndarray) -> tuple[float, float]:
-    """Return the s between which no one species of x - s c is beyond the threshold."""
-    low, high = -np.inf, np.inf
-    for m in range(len(w.pivots)):
-        scale, reciprocal = w.species[m, SCALE], 1 / c[m]
-        top = min(w.species[m, HIGHEST] + w.level.abundance * scale, _FARTHEST * scale)
-        down = (w.x[m] - w.species[m, LOWEST] + w.level.abundance * scale) * reciprocal
-        up = (w.x[m] - top) * reciprocal
-        low, high = max(low, min(down, up)), min(high, max(down, up))
-    return low, high
-
-
-@inlined
-def _commit_row(w: Walker, i: int) -> None:
-    """Bring the inverse up to date with the effects of a row."""
-    start = int(w.species[i, ROW_START])
-    for k in range(start, growth_of(w, i)):
-        w.spare_row[k - start] = effect(w, k)
-    update_row(w, i, w.spare_row)
 
 
 @step
@@ -98,7 +67,7 @@ def _flip(w: Walker, g: int, allowance: float) -> None:
     for k in range(len(w.values)):
         if w.entries[k, GROUP] == g or w.entries[k, SIGN] == g:
             w.gains[k] = gain_of(w, k)
-            _commit_row(w, field(w.entries, k, ROW))
+            commit_row(w, field(w.entries, k, ROW))
 
 
 @inlined

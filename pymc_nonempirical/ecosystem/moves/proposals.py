@@ -25,8 +25,6 @@ from pymc_nonempirical.native import subroutine
 
 # Two roots that differ by this share are the same one.
 _SAME_ROOT = 1e-6
-#: A trajectory's block goes round the schedule this often, in runs that are tested one by one.
-TRAJECTORY_LAPS = 1
 
 
 def lotka_volterra(
@@ -79,13 +77,13 @@ def trajectory(
     w = unpack(table)
     work = _work(w)
     is_tested = w.level.checks > 0
-    if not (read(w, here) and transient.start(w)):
+    if not (read(w, here) and transient.start(w, rng.random())):
         return -np.inf
     if is_tested and not transient.stays_within(w, work):
         return -np.inf
     before, count = log_prior(w), int(scale)
     place, direction = common.arc(w, rng)
-    for _ in range(max(TRAJECTORY_LAPS * len(w.schedule) // count, 1) if is_tested else 1):
+    for _ in range(max(len(w.schedule) // count, 1) if is_tested else 1):
         copy(w.state, w.saved)
         # A run that is undone as a whole must be reversible by itself, so it may go either way.
         last = (place + direction * (count - 1)) % len(w.schedule)

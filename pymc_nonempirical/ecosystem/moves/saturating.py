@@ -15,8 +15,10 @@ from pymc_nonempirical.ecosystem.moves.walker import (
     GROUP,
     ROW,
     ROW_START,
+    ROW_STOP,
     SCALE,
     SIGN,
+    SPREAD,
     Walker,
     copy,
     draw_step,
@@ -30,6 +32,8 @@ from pymc_nonempirical.ecosystem.moves.walker import (
 )
 from pymc_nonempirical.native import add_multiple
 
+# A shift moves the growth rates that feel it by up to this many standard deviations, in all.
+SHIFT_STEP = 4.0
 _MOST_ITERATIONS, _LEAST_DAMPING = 40, 1e-3
 _CONVERGED = 1e-7  # the length of Newton's last step, which leaves an error of its square
 
@@ -83,7 +87,7 @@ def solve(w: Walker, work: np.ndarray) -> bool:
     for _ in range(_MOST_ITERATIONS):
         for i in range(len(w.pivots)):
             _slopes(w, i, _terms(w, i, w.x)[0], w.slopes[int(w.species[i, ROW_START]) :])
-        invert_slopes(w)
+        invert_slopes(w, None)
         if length < _CONVERGED:
             return is_within_threshold(w, w.x)
         length, damping = _correction(w, w.x, guess, change), 1.0
@@ -108,7 +112,7 @@ def run(w: Walker, count: int, rng: np.random.Generator) -> None:
         if kind == common.TRADE:
             _trade(w, subject, rng.random(), rng.random(), rng.random())
         elif kind == common.SCALE_ROW:
-            common.scale_row(w, subject, rng.random(), rng.random(), True)
+            _scale_row(w, subject, rng.random(), rng.random())
         elif kind == common.SCALE_COLUMN:
             common.scale_abundance(w, subject, rng.random(), rng.random())
         elif kind == common.MIRROR:
@@ -184,7 +188,7 @@ def _shift_or_flip(w: Walker, subject: int, is_shift: bool, u: float, test: floa
             ratio *= abs(_terms(w, i, w.x)[0])
     copy(w.state, w.undo)
     if is_shift:
-        w.x[subject] += common.shift_step(w, subject, u)
+        w.x[subject] += _shift_step(w, subject, u)
     else:
         ratio *= np.exp(-common.flip_cost(w, subject))
         common.flip(w, subject)
@@ -198,3 +202,30 @@ def _shift_or_flip(w: Walker, subject: int, is_shift: bool, u: float, test: floa
         determinant *= update_row(w, i, w.spare_row)
     if not (test < ratio * _signed(w, determinant) and is_within_threshold(w, w.x)):
         copy(w.undo, w.state)
+
+
+@step
+def _scale_row(w: Walker, i: int, u: float, test: float) -> None:
+    """Multiply a species' per-capita rate. Its benefits follow the growth rate."""
+    start, stop = int(w.species[i, ROW_START]), int(w.species[i, ROW_STOP])
+    factor, ratio = common.scaling_factor(stop - start, u), 1.0
+    for k in range(start, stop):
+        if effect(w, k) < 0 or k == stop - 1:
+            ratio *= factor * prior_ratio(w, k, factor * w.values[k])
+    if test < ratio:
+        for k in range(start, stop):
+            if effect(w, k) < 0 or k == stop - 1:
+                w.values[k] *= factor
+            w.slopes[k] *= factor
+        add_multiple(w.inverse[i], 1 / factor - 1, w.inverse[i])
+
+
+@inlined
+def _shift_step(w: Walker, j: int, u: float) -> float:
+    """Return a change of abundance that the growth rates of those it harms could make up for."""
+    precision = 0.0
+    for place in common.column_of(w, j):
+        k = int(w.by_column[place])
+        growth = growth_of(w, field(w.entries, k, ROW))
+        precision += (min(effect(w, k), 0.0) / w.entries[growth, SPREAD]) ** 2
+    return SHIFT_STEP * (2 * u - 1) ** 3 / np.sqrt(precision)

@@ -1,7 +1,8 @@
 """Moves for a Lotka-Volterra trajectory, which keep its first rates within their bounds.
 
-Here x holds the initial abundances, which are parameters, and the inverse stays zero. So the moves
-of a row see s = r + A x itself. A fixed-step integration stands in for the model's solver.
+Here x is an implicit Euler step from the initial abundances n: (x - n) / (horizon n) = r + A x.
+That is a linear system like an equilibrium's, so the same moves hold x still or within bounds, and
+with it most of the trajectory. With no horizon, x is n and the inverse is zero.
 """
 
 import numpy as np
@@ -9,43 +10,79 @@ import numpy as np
 from pymc_nonempirical.ecosystem.building.trajectories import FROZEN
 from pymc_nonempirical.ecosystem.moves import common
 from pymc_nonempirical.ecosystem.moves.curves import inlined, step
-from pymc_nonempirical.ecosystem.moves.rows import move_row
+from pymc_nonempirical.ecosystem.moves.inverse import invert_slopes
+from pymc_nonempirical.ecosystem.moves.rows import FARTHEST, move_row
 from pymc_nonempirical.ecosystem.moves.walker import (
     COLUMN,
     FASTEST,
+    FEWEST,
     HIGHEST,
     LOWEST,
+    MOST,
     ROW,
     ROW_START,
     ROW_STOP,
+    SCALE,
     SLOWEST,
+    SPREAD,
     Walker,
     copy,
     effect,
     field,
     growth_of,
+    initial_of,
+    is_within_threshold,
     prior_ratio,
 )
 from pymc_nonempirical.native import add_multiple, dot
 
+# The bounds on x are wider than the trajectory's by about this, in log abundance, and by more
+# while the trajectory may miss them.
+_MARGIN, _MARGIN_PER_MISS = 0.1, 0.05
+_INITIAL_STEP = 3.0  # the longest shift of an initial abundance, in its standard deviations
 # A step times the fastest rate of return. The method is stable up to 2.8.
 _STEP, _MOST_STEPS = 1.5, 200
 
 
 @step
-def start(w: Walker) -> bool:
-    """Fill in x; say whether the first rates are within their threshold."""
+def start(w: Walker, u: float) -> bool:
+    """Find x and give it bounds; say whether the first rates are within their threshold.
+
+    Each element keeps to its side of a widened edge of the trajectory's bounds. That rule is the
+    same on the way back, and leaves no walker out.
+    """
+    _solve(w)
+    widening = np.exp(-np.log(u) * (_MARGIN + min(_MARGIN_PER_MISS * w.level.path, 1.0)))
     for i in range(len(w.pivots)):
-        w.x[i] = w.values[growth_of(w, i) + 1]
-    w.x[len(w.pivots)] = 1.0
-    return _first_misses(w, -1) <= w.level.first_rates
+        end = FARTHEST * w.species[i, SCALE]
+        low, high = w.species[i, FEWEST] / widening, min(w.species[i, MOST] * widening, end)
+        if not (w.level.horizon and low <= w.x[i] <= high):
+            low, high = (
+                (-end, end) if not w.level.horizon else (-end, low) if w.x[i] < low else (high, end)
+            )
+        w.species[i, LOWEST], w.species[i, HIGHEST] = low, high
+    return is_within_threshold(w, w.x) and _first_misses(w, -1) <= w.level.first_rates
+
+
+@step
+def _solve(w: Walker) -> None:
+    size, horizon = len(w.pivots), w.level.horizon
+    for i in range(size + 1):
+        w.x[i] = 0.0 if horizon and i < size else initial_of(w, i)
+        w.spare_x[i] = 1 / (horizon * initial_of(w, i))
+    if horizon:
+        for k in range(len(w.values)):
+            w.slopes[k] = effect(w, k)
+        invert_slopes(w, w.spare_x)
+        for i in range(size):
+            add_multiple(w.x, -w.values[growth_of(w, i)] - 1 / horizon, w.inverse[i])
 
 
 @inlined
 def _first_rate(w: Walker, i: int) -> float:
     rate = 0.0
     for k in range(field(w.species, i, ROW_START), field(w.species, i, ROW_STOP)):
-        rate += effect(w, k) * w.x[field(w.entries, k, COLUMN)]
+        rate += effect(w, k) * initial_of(w, int(w.entries[k, COLUMN]))
     return rate
 
 
@@ -70,10 +107,9 @@ def run(w: Walker, place: int, direction: int, count: int, rng: np.random.Genera
         if kind <= common.TRADE:
             i = int(w.entries[subject, ROW])
             spare = w.level.first_rates - _first_misses(w, i) if w.level.first_rates else 0.0
-            # Far enough to stand for no bound, and finite, so that it can multiply a zero.
-            near = max(w.species[i, SLOWEST] - spare - _first_rate(w, i), -1e100)
-            far = min(w.species[i, FASTEST] + spare - _first_rate(w, i), 1e100)
-            place, count = move_row(w, place, direction, count, (near, far), False, rng)
+            rate = _first_rate(w, i)
+            leeway = rate - w.species[i, SLOWEST] + spare, w.species[i, FASTEST] - rate + spare
+            place, count = move_row(w, place, direction, count, leeway, rng)
             continue
         if kind == common.MIRROR:
             common.mirror(w, subject, rng.random())
@@ -84,34 +120,52 @@ def run(w: Walker, place: int, direction: int, count: int, rng: np.random.Genera
 
 @step
 def _move_across_rows(w: Walker, kind: float, subject: int, u: float, test: float) -> None:
-    kept = len(w.state) - w.inverse.size
-    copy(w.state[:kept], w.undo)
-    ratio = 1.0
+    copy(w.state, w.undo)
     if kind == common.FLIP:
         ratio = np.exp(-common.flip_cost(w, subject))
         common.flip(w, subject)
-    elif kind == common.SCALE_ROW:
-        common.scale_row(w, subject, u, test, False)
     elif kind == common.SCALE_COLUMN:
         # This leaves the whole trajectory of every other species.
         factor, ratio = common.column_scaling(w, subject, u)
         common.scale_column(w, subject, factor)
-        ratio /= factor
+        initial = growth_of(w, subject) + 1
+        ratio *= prior_ratio(w, initial, w.values[initial] / factor) / factor
+        w.values[initial] /= factor
     else:
-        change = common.shift_step(w, subject, u)
-        w.x[subject] += change
-        for place in common.column_of(w, subject):
-            k = int(w.by_column[place])
+        ratio = _shift(w, subject, u)
+    is_accepted = test < ratio
+    if is_accepted and kind != common.SCALE_COLUMN:
+        is_accepted = _first_misses(w, -1) <= w.level.first_rates
+        if is_accepted:
+            _solve(w)
+    if not (is_accepted and is_within_threshold(w, w.x)):
+        copy(w.undo, w.state)
+
+
+@inlined
+def _shift(w: Walker, j: int, u: float) -> float:
+    """Move an initial abundance, and return the ratio of priors.
+
+    With no horizon the growth rates make up for it, so that the first rates stay.
+    """
+    initial, reach = growth_of(w, j) + 1, 0.0
+    for place in common.column_of(w, j):
+        k = int(w.by_column[place])
+        i = int(w.entries[k, ROW])
+        room = w.species[i, FASTEST] - w.species[i, SLOWEST]
+        reach += (
+            effect(w, k) / (room if w.level.horizon else w.entries[growth_of(w, i), SPREAD])
+        ) ** 2
+    change = (2 * u - 1) / np.sqrt(reach + 1 / (_INITIAL_STEP * w.entries[initial, SPREAD]) ** 2)
+    ratio = prior_ratio(w, initial, w.values[initial] + change)
+    w.values[initial] += change
+    for place in common.column_of(w, j):
+        k = int(w.by_column[place])
+        if w.gains[k] and not w.level.horizon:
             growth = growth_of(w, field(w.entries, k, ROW))
             value = w.values[growth] - change * effect(w, k)
-            ratio *= prior_ratio(w, growth, value) if w.gains[k] else 1.0
-            w.values[growth] = value
-    if kind in (common.SCALE_COLUMN, common.SHIFT):
-        initial = growth_of(w, subject) + 1
-        ratio *= prior_ratio(w, initial, w.x[subject])
-        w.values[initial] = w.x[subject]
-    if not (test < ratio and _first_misses(w, -1) <= w.level.first_rates):
-        copy(w.undo[:kept], w.state)
+            ratio, w.values[growth] = ratio * prior_ratio(w, growth, value), value
+    return ratio
 
 
 @step
@@ -122,10 +176,9 @@ def stays_within(w: Walker, work: np.ndarray) -> bool:
     work[:5] = 0.0
     matrix[:] = 0.0
     for i in range(size):
-        ceiling[i] = w.species[i, HIGHEST] * np.exp(FROZEN)
+        n[i], ceiling[i] = initial_of(w, i), w.species[i, MOST] * np.exp(FROZEN)
         for k in range(field(w.species, i, ROW_START), field(w.species, i, ROW_STOP)):
             matrix[i, field(w.entries, k, COLUMN)] = effect(w, k)
-    copy(w.x, n)
     outside, too_fast, steps, left = 0.0, 0.0, 0, int(w.level.checks)
     while True:
         # At each check, in turn: the abundances, the rates, and how short a step they need.
@@ -137,9 +190,9 @@ def stays_within(w: Walker, work: np.ndarray) -> bool:
             rate = dot(matrix[i], w.spare_x)
             slope[i], too_fast = n[i] * rate, too_fast + _miss(w, i, rate)
             speed = max(speed, abs(rate) + abs(matrix[i, i]) * w.spare_x[i])
-            if not w.species[i, LOWEST] <= n[i] <= w.species[i, HIGHEST]:
-                outside += np.log(max(w.species[i, LOWEST] / n[i], n[i] / w.species[i, HIGHEST]))
-        if not (outside <= w.level.abundance and too_fast <= w.level.rates):
+            if not w.species[i, FEWEST] <= n[i] <= w.species[i, MOST]:
+                outside += np.log(max(w.species[i, FEWEST] / n[i], n[i] / w.species[i, MOST]))
+        if not (outside <= w.level.path and too_fast <= w.level.rates):
             return False
         if not (left := left - 1):
             return True

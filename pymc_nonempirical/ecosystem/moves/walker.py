@@ -17,12 +17,15 @@ from pymc_nonempirical.native import LANES, subroutine
 # SIGN are their places, or -1. A FOLDED entry acts by its magnitude. Without KNOTS it is uniform.
 ROW, COLUMN, LOWER, UPPER, SLOT, GAIN, GROUP, SIGN, FOLDED, FIRST_KNOT, KNOTS, SPREAD = range(12)
 # Of the table of species, which has one more row to end the last ranges of entries.
-LOWEST, HIGHEST, SCALE, SLOWEST, FASTEST, ROW_START, ROW_STOP, COLUMN_START = range(8)
+# The first two bound x. The four after the scale bound a trajectory's abundances and rates.
+LOWEST, HIGHEST, SCALE, FEWEST, MOST, SLOWEST, FASTEST, ROW_START, ROW_STOP, COLUMN_START = range(
+    10
+)
 # Of the table of switches.
 SWITCH_SLOT, LOG_ODDS = range(2)
 
 _NEAR_LIMIT = 1e100  # a running product beyond this, either way, moves into a sum of logarithms
-_HEADER = 12  # a level, and where each of six tables ends
+_HEADER = 14  # a level, and where each of six tables ends
 
 
 class Level(NamedTuple):
@@ -32,11 +35,14 @@ class Level(NamedTuple):
     abundance: float = np.inf
     #: The most that the spectral abscissa may be.
     abscissa: float = np.inf
-    #: The most by which the per-capita rates may miss theirs: at the start, and along the way.
+    #: The same for a trajectory: its first per-capita rates, its later ones, and its abundances.
     first_rates: float = np.inf
     rates: float = np.inf
+    path: float = np.inf
     interval: float = 0.0
     checks: float = 0.0
+    #: The time ahead at which x stands for the trajectory.
+    horizon: float = 0.0
 
 
 class Walker(NamedTuple):
@@ -73,9 +79,9 @@ class Walker(NamedTuple):
 
 def pack(
     entries: np.ndarray,
-    bounds: np.ndarray,
     switches: np.ndarray,
     knots: np.ndarray,
+    bounds: np.ndarray,
     schedule: np.ndarray,
 ) -> np.ndarray:
     """Return the table that `unpack` reads, except for the `Level` that leads it.
@@ -86,7 +92,7 @@ def pack(
     by_column, lines = np.argsort(entries[:, COLUMN], kind="stable"), np.arange(size + 1)
     ranges = [np.searchsorted(place, lines * (size + 2) + column) for column in (0, size + 1)]
     ranges.append(np.searchsorted(entries[by_column, COLUMN], lines))
-    species = np.column_stack([np.vstack([bounds, np.zeros(ROW_START)]), *ranges])
+    species = np.column_stack([np.pad(bounds, [(0, 1), (0, ROW_START - bounds.shape[1])]), *ranges])
     parts = [part.ravel() for part in (entries, species, switches, knots, by_column, schedule)]
     return np.concatenate([_HEADER + np.cumsum([len(part) for part in parts]), *parts])
 
@@ -94,9 +100,9 @@ def pack(
 @subroutine
 def unpack(table: np.ndarray) -> Walker:
     """Return a walker whose state is yet to be read."""
-    ends = int(table[6]), int(table[7]), int(table[8]), int(table[9]), int(table[10])
+    ends = int(table[8]), int(table[9]), int(table[10]), int(table[11]), int(table[12])
     entries = table[_HEADER : ends[0]].reshape(-1, SPREAD + 1)
-    species = table[ends[0] : ends[1]].reshape(-1, COLUMN_START + 1)
+    species = table[ends[0] : ends[1]].copy().reshape(-1, COLUMN_START + 1)
     size, count, switches = len(species) - 1, len(entries), (ends[2] - ends[1]) // 2
     width = LANES * (size // LANES + 1)
     vectors = 3 * count + switches + 1
@@ -110,7 +116,7 @@ def unpack(table: np.ndarray) -> Walker:
         table[ends[2] : ends[3]].reshape((ends[3] - ends[2]) // 3, 3),
         table[ends[3] : ends[4]],
         table[ends[4] :].reshape(-1, 2),
-        Level(table[0], table[1], table[2], table[3], table[4], table[5]),
+        Level(table[0], table[1], table[2], table[3], table[4], table[5], table[6], table[7]),
         memory[:length],
         memory[:count],
         memory[count : 2 * count],
@@ -211,6 +217,12 @@ def effect(w: Walker, k: int) -> float:
 def growth_of(w: Walker, i: int) -> int:
     """Return the entry of a species' growth rate. That of any further parameter is the next."""
     return int(w.species[i, ROW_STOP]) - 1
+
+
+@inlined
+def initial_of(w: Walker, j: int) -> float:
+    """Return a trajectory's initial abundance, or the 1 that goes with the growth rates."""
+    return w.values[growth_of(w, j) + 1] if j < len(w.pivots) else 1.0
 
 
 @inlined
