@@ -1,10 +1,12 @@
 """The record of what each stage of a chain did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.smc.attempt import Attempt
+from pymc_nonempirical.smc.branches import effective_thresholds
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED, FAILED, PROPOSED, VIOLATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
 from pymc_nonempirical.smc.jobs import Outcome
@@ -46,6 +48,7 @@ class StageRecord(NamedTuple):
     #: Importance estimates of log p(y, within the thresholds) and of log P(C), which run low.
     log_z_data: float
     log_z_constraints: float
+    attempt: float
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class History:
     prior_shares: np.ndarray
     #: The number of evaluations that broke each constraint.
     violations: np.ndarray
+    #: The evaluations made for all chains together, as by the search. The first chain counts them.
+    between_stages: float = 0.0
 
     @classmethod
     def empty(cls, target: Target) -> "History":
@@ -75,9 +80,22 @@ class History:
     def last(self) -> StageRecord:
         return StageRecord(*self.records[-1])
 
-    def total(self, field: str) -> float:
-        """Sum a field of `StageRecord` over the stages."""
-        return float(np.nansum(self.records[:, StageRecord._fields.index(field)]))
+    def total(self, field: str, attempt: int | None = None) -> float:
+        """Sum a field of `StageRecord` over the stages of one attempt, or of all."""
+        column = self.records[:, StageRecord._fields.index(field)]
+        return float(np.nansum(column if attempt is None else column[self.stages_of(attempt)]))
+
+    def stages_of(self, attempt: int) -> np.ndarray:
+        """Say which stages belong to an attempt."""
+        return self.records[:, StageRecord._fields.index("attempt")] == attempt
+
+    @property
+    def evaluations(self) -> float:
+        return self.total("evaluations") + self.between_stages
+
+    def charged(self, evaluations: float) -> "History":
+        """Add some evaluations that no stage made."""
+        return replace(self, between_stages=self.between_stages + evaluations)
 
 
 def record_stage(
@@ -89,11 +107,15 @@ def record_stage(
     level: Level,
     ancestors: int,
     log_z: float,
+    attempt: Attempt,
 ) -> History:
     """Add a stage that ran some jobs, and left these particles at this level."""
     count = lambda column: sum(outcome.count(column) for outcome in outcomes)
     thinned = particles[:: 1 + len(particles) // MOST_SUMMARISED]
     met, fit = meet_constraints(thinned), np.maximum(thinned["log_likelihood"], -1e300)
+    # These estimates of other evidences hold only on a path from the prior.
+    boost, is_from_prior = level.log_boost(thinned), not len(attempt.reference)
+    from_prior = log_z if is_from_prior else np.nan
     record = StageRecord(
         level.temperature,
         float(met.mean()),
@@ -104,14 +126,19 @@ def record_stage(
         failures=count(FAILED),
         ancestors=ancestors,
         log_z=log_z,
-        log_z_data=log_z + log_mean_exp((1 - level.temperature) * fit),
-        log_z_constraints=log_z + log_mean_exp(np.where(met, -level.temperature * fit, -np.inf)),
+        log_z_data=from_prior + log_mean_exp((1 - level.temperature) * fit - boost),
+        log_z_constraints=from_prior
+        + log_mean_exp(np.where(met, -level.temperature * fit - boost, -np.inf)),
+        attempt=attempt.index,
     )
     return History(
         np.vstack([history.records, record]),
-        np.vstack([history.thresholds, level.thresholds]),
-        _prior_shares(history.prior_shares, target, thinned, level),
+        np.vstack([history.thresholds, effective_thresholds(target, level)]),
+        _prior_shares(history.prior_shares, target, thinned, level)
+        if is_from_prior
+        else history.prior_shares,
         history.violations + sum(outcome.counts[:, VIOLATED:].sum(axis=0) for outcome in outcomes),
+        history.between_stages,
     )
 
 
@@ -120,9 +147,10 @@ def _prior_shares(
 ) -> np.ndarray:
     """Update the share of each constraint whose tier has not yet begun to be annealed."""
     shares, tiers = known.copy(), np.array(target.tiers)
+    thresholds = effective_thresholds(target, level)
     holds = possible(particles)["discrepancies"] == 0
     for tier in set(target.tiers) if level.temperature == target.prior_level().temperature else ():
         eligible = holds[holds[:, tiers < tier].all(axis=1)]
-        if len(eligible) and np.isinf(level.thresholds[tiers >= tier]).all():
+        if len(eligible) and np.isinf(thresholds[tiers >= tier]).all():
             shares[tiers == tier] = eligible[:, tiers == tier].mean(axis=0)
     return shares

@@ -1,14 +1,26 @@
 """What the sampler needs to know about a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.moves.interface import Move
 from pymc_nonempirical.smc.particles import particle_type
+
+
+class Branches(NamedTuple):
+    """The branches of a model's alternatives, and the sides of its doubts; see `Branching`."""
+
+    #: The first branch of each choice.
+    starts: np.ndarray = np.empty(0, np.int64)
+    #: The index of each branch's constraint, or -1 for a doubted statement.
+    owners: np.ndarray = np.empty(0, np.int64)
+    #: The most that the log likelihood gains when a particle enters each branch.
+    log_odds: np.ndarray = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -25,16 +37,23 @@ class Target:
     prior_cost: float = 0.1
     #: Whether the log prior is known to integrate to the mass that prior draws give it.
     normalised: bool = True
+    #: Whether an evaluation draws random numbers.
+    is_noisy: bool = False
+    #: Whether the gradient of the log density is compiled.
+    has_gradient: bool = False
     #: A constraint is evaluated only where all those of lower tiers hold.
     tiers: tuple[int, ...] = ()
     #: Which coordinates are the log odds of a bounded parameter.
     bounded: tuple[bool, ...] = ()
+    branches: Branches = field(default_factory=Branches)
     #: Moves that the model brings.
     moves: Sequence[Move] = ()
 
     @cached_property
     def particle(self) -> np.dtype:
-        return particle_type(self.dimension, len(self.constraints), self.carried)
+        return particle_type(
+            self.dimension, len(self.constraints), len(self.branches.owners), self.carried
+        )
 
     @property
     def width(self) -> int:
@@ -43,7 +62,9 @@ class Target:
 
     def prior_level(self) -> Level:
         temperature = 0.0 if self.has_likelihood else 1.0
-        return Level(temperature, np.full(len(self.constraints), np.inf))
+        count = len(self.branches.owners)
+        branching = Branching(np.full(count, np.inf), np.zeros(count), self.branches.starts)
+        return Level(temperature, np.full(len(self.constraints), np.inf), branching=branching)
 
     def final_level(self) -> Level:
         return Level(1.0, np.zeros(len(self.constraints)))
