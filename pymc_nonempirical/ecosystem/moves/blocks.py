@@ -10,7 +10,7 @@ from pymc_nonempirical.ecosystem.building.dynamics import LotkaVolterra
 from pymc_nonempirical.ecosystem.building.priors import Bounds
 from pymc_nonempirical.ecosystem.building.trajectories import Trajectory
 from pymc_nonempirical.ecosystem.moves import proposals, walker
-from pymc_nonempirical.ecosystem.moves.common import SCALE_COLUMN, SCALE_ROW, SHIFT
+from pymc_nonempirical.ecosystem.moves.common import NUDGE, SCALE_COLUMN, SCALE_ROW, SHIFT
 from pymc_nonempirical.ecosystem.moves.layout import Layout, schedule_of
 from pymc_nonempirical.ecosystem.moves.walker import Level
 from pymc_nonempirical.smc.moves import Move, TrainingSet
@@ -18,13 +18,15 @@ from pymc_nonempirical.smc.moves import Move, TrainingSet
 # Rough microseconds, by which the sampler weighs a block's length against the distance it covers:
 # to read and write a parameter, for a move, for each species cubed in an inverse or a test of
 # stability, and for each species and check of a trajectory.
-READ_COST, MOVE_COST, CUBE_COST, CHECK_COST = 0.04, 0.04, 3e-4, 0.015
+READ_COST, MOVE_COST, CUBE_COST, CHECK_COST = 0.04, 0.05, 4e-4, 0.02
 # Beside Lotka-Volterra's: the cost of a Bimler-Baker move, and the inverses in two of its solves.
 SATURATING_MOVE, NEWTON_STEPS = 4, 20
 # Blocks of these few moves survive other constraints and data.
 SHORT = (2, 12)
-# For a trajectory: the moves between its tests, and the share of its duration that x is ahead.
-RUNS = ((8, 0), (12, 0.3), (40, 0.3), (12, 1), (40, 1), (12, 5), (40, 5), (120, 1))
+# For a trajectory: the moves between its tests, and whether they keep to its equilibrium.
+RUNS = ((12, False), (12, True), (36, True))
+# The level of a species with many links is the slowest thing to change, so it gets most tries.
+TRAJECTORY_LAP = (SCALE_COLUMN, SHIFT, NUDGE, SHIFT, SHIFT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ class TrajectoryMoves:
         if not (indices and min(indices.values()) >= 0 and (tables := self.layout.tables(slices))):
             return []
         species, size = dynamics.network.species, len(dynamics.scale)
-        schedule = schedule_of(tables, size, by_species=(SCALE_COLUMN, SHIFT), is_linear=True)
+        schedule = schedule_of(tables, size, by_species=TRAJECTORY_LAP, is_linear=True)
         limits = *trajectory.abundance_bounds(species), *trajectory.rate_bounds(species)
         bounds = np.column_stack([np.zeros((size, 2)), dynamics.scale, *limits])
         table, lap = walker.pack(*tables, bounds, schedule), len(schedule)
@@ -95,19 +97,22 @@ class TrajectoryMoves:
         if self.constraint != "slow_start":
             checks, duration = trajectory.checks, trajectory.duration
             level = level._replace(interval=duration / (checks - 1), checks=checks)
-            for n, share in RUNS:
+            for n, is_anchored in RUNS:
                 cost = 2 * MOVE_COST * lap + CHECK_COST * size * checks * (1 + max(lap // n, 1))
-                cost += CUBE_COST * size**4 / 2 * (share > 0)
-                ahead = level._replace(horizon=share * duration)
-                moves.append(move(f"moves at a time, {share:g} ahead", n, ahead, cost))
+                name = "anchored moves at a time" if is_anchored else "moves at a time"
+                moves.append(move(name, n, level._replace(is_anchored=is_anchored), cost))
         return moves
 
 
 def _table_at(
     table: np.ndarray, level: Level, indices: dict[str, int], stage: TrainingSet
-) -> np.ndarray:
-    """Return the table behind a level, which takes the stage's thresholds at these places."""
+) -> np.ndarray | None:
+    """Return the table behind a level, which takes the stage's thresholds at these places.
+
+    A block sits out while the constraints that it would test are yet to be annealed.
+    """
     thresholds = {name: stage.level.thresholds[index] for name, index in indices.items()}
     level = level._replace(**thresholds)
-    is_unbounded = level.path == level.rates == np.inf
-    return np.concatenate([level._replace(checks=0) if is_unbounded else level, table])
+    if thresholds.get("abscissa") == np.inf or (level.checks and level.path == level.rates == np.inf):
+        return None
+    return np.concatenate([level, table])

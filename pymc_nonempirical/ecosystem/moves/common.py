@@ -15,7 +15,7 @@ from pymc_nonempirical.ecosystem.moves.walker import (
 )
 
 # The kinds of move in a schedule. The first two work within one row.
-REDRAW, TRADE, SCALE_ROW, SCALE_COLUMN, SHIFT, FLIP, MIRROR = range(7)
+REDRAW, TRADE, SCALE_ROW, SCALE_COLUMN, SHIFT, NUDGE, FLIP, MIRROR = range(8)
 # A scaling of k entries multiplies them by up to 1 plus this over the square root of k.
 SCALING_STEP = 3.0
 

@@ -8,16 +8,13 @@ from pymc_nonempirical.native import add_multiple
 
 
 @step
-def invert_slopes(w: Walker, drag: np.ndarray | None) -> None:
-    """Compute the inverse of the matrix of ``slopes``, less any ``drag`` on its diagonal."""
+def invert_slopes(w: Walker) -> None:
+    """Compute the inverse of the matrix of ``slopes``."""
     size = len(w.pivots)
     w.inverse[:] = 0.0
     for k in range(len(w.values)):
         if w.entries[k, COLUMN] < size:
             w.inverse[field(w.entries, k, COLUMN), field(w.entries, k, ROW)] = w.slopes[k]
-    if drag is not None:
-        for i in range(size):
-            w.inverse[i, i] -= drag[i]
     _invert(w.inverse, w.pivots)
 
 

@@ -28,7 +28,7 @@ def solve(w: Walker) -> bool:
     """Find the inverse and the equilibrium afresh; say whether that is within the threshold."""
     for k in range(len(w.values)):
         w.slopes[k] = effect(w, k)
-    invert_slopes(w, None)
+    invert_slopes(w)
     w.x[:] = 0.0
     for i in range(len(w.pivots)):
         add_multiple(w.x, -w.values[growth_of(w, i)], w.inverse[i])

@@ -87,7 +87,7 @@ def solve(w: Walker, work: np.ndarray) -> bool:
     for _ in range(_MOST_ITERATIONS):
         for i in range(len(w.pivots)):
             _slopes(w, i, _terms(w, i, w.x)[0], w.slopes[int(w.species[i, ROW_START]) :])
-        invert_slopes(w, None)
+        invert_slopes(w)
         if length < _CONVERGED:
             return is_within_threshold(w, w.x)
         length, damping = _correction(w, w.x, guess, change), 1.0

@@ -1,16 +1,15 @@
 """Moves for a Lotka-Volterra trajectory, which keep its first rates within their bounds.
 
-Here x is an implicit Euler step from the initial abundances n: (x - n) / (horizon n) = r + A x.
-That is a linear system like an equilibrium's, so the same moves hold x still or within bounds, and
-with it most of the trajectory. With no horizon, x is n and the inverse is zero.
+A trajectory that stays within bounds for long is mostly near an equilibrium. An anchored block
+takes that for x, and so changes the trajectory little. In other blocks x is the start, and the
+inverse is zero.
 """
 
 import numpy as np
 
 from pymc_nonempirical.ecosystem.building.trajectories import FROZEN
-from pymc_nonempirical.ecosystem.moves import common
+from pymc_nonempirical.ecosystem.moves import common, linear
 from pymc_nonempirical.ecosystem.moves.curves import inlined, step
-from pymc_nonempirical.ecosystem.moves.inverse import invert_slopes
 from pymc_nonempirical.ecosystem.moves.rows import FARTHEST, move_row
 from pymc_nonempirical.ecosystem.moves.walker import (
     COLUMN,
@@ -56,9 +55,13 @@ def start(w: Walker, u: float) -> bool:
     for i in range(len(w.pivots)):
         end = FARTHEST * w.species[i, SCALE]
         low, high = w.species[i, FEWEST] / widening, min(w.species[i, MOST] * widening, end)
-        if not (w.level.horizon and low <= w.x[i] <= high):
+        if not (w.level.is_anchored and low <= w.x[i] <= high):
             low, high = (
-                (-end, end) if not w.level.horizon else (-end, low) if w.x[i] < low else (high, end)
+                (-end, end)
+                if not w.level.is_anchored
+                else (-end, low)
+                if w.x[i] < low
+                else (high, end)
             )
         w.species[i, LOWEST], w.species[i, HIGHEST] = low, high
     return is_within_threshold(w, w.x) and _first_misses(w, -1) <= w.level.first_rates
@@ -66,16 +69,11 @@ def start(w: Walker, u: float) -> bool:
 
 @step
 def _solve(w: Walker) -> None:
-    size, horizon = len(w.pivots), w.level.horizon
-    for i in range(size + 1):
-        w.x[i] = 0.0 if horizon and i < size else initial_of(w, i)
-        w.spare_x[i] = 1 / (horizon * initial_of(w, i))
-    if horizon:
-        for k in range(len(w.values)):
-            w.slopes[k] = effect(w, k)
-        invert_slopes(w, w.spare_x)
-        for i in range(size):
-            add_multiple(w.x, -w.values[growth_of(w, i)] - 1 / horizon, w.inverse[i])
+    if w.level.is_anchored:
+        linear.solve(w)
+    else:
+        for i in range(len(w.pivots) + 1):
+            w.x[i] = initial_of(w, i)
 
 
 @inlined
@@ -113,6 +111,8 @@ def run(w: Walker, place: int, direction: int, count: int, rng: np.random.Genera
             continue
         if kind == common.MIRROR:
             common.mirror(w, subject, rng.random())
+        elif kind == common.SCALE_COLUMN:
+            _scale(w, subject, rng.random(), rng.random())
         else:
             _move_across_rows(w, kind, subject, rng.random(), rng.random())
         place, count = common.next_place(w, place, direction), count - 1
@@ -120,52 +120,56 @@ def run(w: Walker, place: int, direction: int, count: int, rng: np.random.Genera
 
 @step
 def _move_across_rows(w: Walker, kind: float, subject: int, u: float, test: float) -> None:
-    copy(w.state, w.undo)
+    # Only a flip changes the inverse before it is known to be accepted.
+    kept = len(w.state) - (0 if kind == common.FLIP else w.inverse.size)
+    copy(w.state[:kept], w.undo)
     if kind == common.FLIP:
         ratio = np.exp(-common.flip_cost(w, subject))
         common.flip(w, subject)
-    elif kind == common.SCALE_COLUMN:
-        # This leaves the whole trajectory of every other species.
-        factor, ratio = common.column_scaling(w, subject, u)
-        common.scale_column(w, subject, factor)
-        initial = growth_of(w, subject) + 1
-        ratio *= prior_ratio(w, initial, w.values[initial] / factor) / factor
-        w.values[initial] /= factor
+        _solve(w)
     else:
-        ratio = _shift(w, subject, u)
-    is_accepted = test < ratio
-    if is_accepted and kind != common.SCALE_COLUMN:
-        is_accepted = _first_misses(w, -1) <= w.level.first_rates
-        if is_accepted:
-            _solve(w)
-    if not (is_accepted and is_within_threshold(w, w.x)):
-        copy(w.undo, w.state)
+        ratio = _shift(w, subject, u, kind == common.SHIFT)
+    is_accepted = test < ratio and is_within_threshold(w, w.x)
+    if not (is_accepted and (kind == common.SHIFT or _first_misses(w, -1) <= w.level.first_rates)):
+        copy(w.undo[:kept], w.state)
 
 
 @inlined
-def _shift(w: Walker, j: int, u: float) -> float:
+def _shift(w: Walker, j: int, u: float, is_made_up: bool) -> float:
     """Move an initial abundance, and return the ratio of priors.
 
-    With no horizon the growth rates make up for it, so that the first rates stay.
+    If the growth rates make up for it, the first rates stay, and its equilibrium moves alike.
     """
-    initial, reach = growth_of(w, j) + 1, 0.0
+    initial = growth_of(w, j) + 1
+    precision = (_INITIAL_STEP * w.entries[initial, SPREAD]) ** -2
     for place in common.column_of(w, j):
         k = int(w.by_column[place])
         i = int(w.entries[k, ROW])
         room = w.species[i, FASTEST] - w.species[i, SLOWEST]
-        reach += (
-            effect(w, k) / (room if w.level.horizon else w.entries[growth_of(w, i), SPREAD])
-        ) ** 2
-    change = (2 * u - 1) / np.sqrt(reach + 1 / (_INITIAL_STEP * w.entries[initial, SPREAD]) ** 2)
+        room = w.entries[growth_of(w, i), SPREAD] if is_made_up else room
+        precision += (effect(w, k) / room) ** 2 if w.gains[k] else 0.0
+    change = (2 * u - 1) / np.sqrt(precision)
     ratio = prior_ratio(w, initial, w.values[initial] + change)
     w.values[initial] += change
+    w.x[j] += change if is_made_up or not w.level.is_anchored else 0.0
     for place in common.column_of(w, j):
         k = int(w.by_column[place])
-        if w.gains[k] and not w.level.horizon:
+        if w.gains[k] and is_made_up:
             growth = growth_of(w, field(w.entries, k, ROW))
             value = w.values[growth] - change * effect(w, k)
             ratio, w.values[growth] = ratio * prior_ratio(w, growth, value), value
     return ratio
+
+
+@inlined
+def _scale(w: Walker, j: int, u: float, test: float) -> None:
+    """Scale one species' whole trajectory, which leaves that of every other."""
+    initial = growth_of(w, j) + 1
+    factor, ratio = common.column_scaling(w, j, u)
+    ratio *= prior_ratio(w, initial, w.values[initial] / factor) / factor
+    if test < ratio and w.species[j, LOWEST] <= w.x[j] / factor <= w.species[j, HIGHEST]:
+        common.scale_column(w, j, factor)
+        w.values[initial] /= factor
 
 
 @step

@@ -41,8 +41,8 @@ class Level(NamedTuple):
     path: float = np.inf
     interval: float = 0.0
     checks: float = 0.0
-    #: The time ahead at which x stands for the trajectory.
-    horizon: float = 0.0
+    #: 1 if x is the trajectory's equilibrium, and 0 if it is its start.
+    is_anchored: float = 0.0
 
 
 class Walker(NamedTuple):
