@@ -1,7 +1,7 @@
 """The moves that an ecosystem's constraints bring to the sampler."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,8 @@ READ_COST, MOVE_COST, CUBE_COST, CHECK_COST = 0.04, 0.05, 4e-4, 0.02
 SATURATING_MOVE, NEWTON_STEPS = 4, 20
 # Blocks of these few moves survive other constraints and data.
 SHORT = (2, 12)
+# Stability is annealed in a few stages, too few for its blocks to earn their share of the moves.
+STABLE_SHARE = 0.2
 # For a trajectory: the moves between its tests, and whether they keep to its equilibrium.
 RUNS = ((12, False), (12, True), (36, True))
 # The level of a species with many links is the slowest thing to change, so it gets most tries.
@@ -58,7 +60,10 @@ class EquilibriumMoves:
             fit = partial(_table_at, table, Level(), {"abundance": index})
             name, lengths = "web moves", [*SHORT, lap, 4 * lap]
         propose = proposals.lotka_volterra if is_linear else proposals.bimler_baker
-        return [Move(f"{n} {name}", propose, fit, (n,), fixed + per_lap * n / lap) for n in lengths]
+        moves = [
+            Move(f"{n} {name}", propose, fit, (n,), fixed + per_lap * n / lap) for n in lengths
+        ]
+        return [replace(moves[0], share=STABLE_SHARE * self.is_stability), *moves[1:]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +118,8 @@ def _table_at(
     """
     thresholds = {name: stage.level.thresholds[index] for name, index in indices.items()}
     level = level._replace(**thresholds)
-    if thresholds.get("abscissa") == np.inf or (level.checks and level.path == level.rates == np.inf):
+    if thresholds.get("abscissa") == np.inf or (
+        level.checks and level.path == level.rates == np.inf
+    ):
         return None
     return np.concatenate([level, table])
