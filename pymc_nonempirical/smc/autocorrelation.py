@@ -30,6 +30,8 @@ class Autocorrelation(NamedTuple):
     #: Its correlation between consecutive records, and between the first and the last.
     between_records: float
     end_to_end: float
+    #: The same time, for the average quantity.
+    typical_time: float
 
 
 def scores_of(walks: np.ndarray, with_likelihood: bool) -> np.ndarray:
@@ -66,11 +68,15 @@ def measure_autocorrelation(
         chosen = order[:COMBINED]
         direction = _slowest_direction(halves[chooser][..., chosen])
         combined.append(_correlations(halves[measured][..., chosen] @ direction)[:, 0])
-    slowest = np.max([np.mean(single, 0), np.mean(combined, 0), np.mean(each, (0, 2))], axis=0)
+    typical = np.mean(each, (0, 2))
+    slowest = np.max([np.mean(single, 0), np.mean(combined, 0), typical], axis=0)
 
-    lags, by_lag = np.arange(1, walks.shape[1]), np.clip(slowest, 0.02, 0.999)
-    time = (lags * steps / -np.log(by_lag))[(by_lag > FAINT) | (lags == 1)].max()
-    return Autocorrelation(float(time), *np.clip(slowest[[0, -1]], 0, 0.999).tolist())
+    def time_of(correlations: np.ndarray) -> float:
+        lags, by_lag = np.arange(1, walks.shape[1]), np.clip(correlations, 0.02, 0.999)
+        return float((lags * steps / -np.log(by_lag))[(by_lag > FAINT) | (lags == 1)].max())
+
+    first, last = np.clip(slowest[[0, -1]], 0, 0.999).tolist()
+    return Autocorrelation(time_of(slowest), first, last, time_of(typical))
 
 
 def _correlations(quantities: np.ndarray) -> np.ndarray:

@@ -22,6 +22,9 @@ from pymc_nonempirical.smc.tuning import Tuning
 RECORDS = 4
 # Moves between kept particles, in autocorrelation times: while annealing, and between draws.
 ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
+# A model's own moves leave a few combinations far slower than any parameter. At each spacing, their
+# time is divided by this, which still keeps their correlation under what counts as unmixed.
+OWN_MOVES_DISCOUNT = {ANNEALING_SPACING: 2, DRAW_SPACING: 3}
 # Fitting the proposals may take one part in this many of the time of the moves.
 FITTING_THRIFT = 10
 # The bounds on the size of a training set, before the points added for each dimension.
@@ -79,7 +82,10 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
 
     walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
     measured = measure_autocorrelation(walks, steps, level.temperature > 0)
-    tuning = state.tuning.after_moves(outcome.counts, measured.time)
+    time = measured.time
+    if target.moves:
+        time = max(time / OWN_MOVES_DISCOUNT[plan.spacing], measured.typical_time)
+    tuning = state.tuning.after_moves(outcome.counts, time)
     return Moved(outcome, measured, tuning, steps * records, steps < wanted)
 
 

@@ -91,11 +91,11 @@ def by_rejection(compiled):
     ("place", "level"),
     [
         (0, "annealing"),
-        (2, "annealing"),
-        (6, "annealing"),
+        (3, "annealing"),
+        (8, "annealing"),
         (1, "final"),
-        (8, "within"),
-        (8, "final"),
+        (10, "within"),
+        (10, "final"),
     ],
 )
 def test_a_block_keeps_the_distribution(compiled, place, level, seed):
@@ -103,7 +103,7 @@ def test_a_block_keeps_the_distribution(compiled, place, level, seed):
 
 
 def test_a_block_is_exact_where_it_knows_only_part_of_the_level(compiled, seed):
-    move = compiled.target.moves[2]
+    move = compiled.target.moves[3]
     stricter = lambda training: np.append(0.0, move.fit(training)[1:])
     assert keeps_the_distribution(
         compiled, replace(move, fit=stricter), THRESHOLDS["annealing"], seed
@@ -115,15 +115,18 @@ SHAPED = {
     "interaction": pm.Normal.dist(0.2, 0.5),
 }
 HEAVY = {"growth_rate": pm.LogNormal.dist(0, 1), "interaction": pm.Gamma.dist(0.7, 2)}
-PACED = eco.Trajectory(2, (0.5, 6), (-2, 2), checks=5)
+PACED = eco.Trajectory(2, (0.5, 4), (-3, 3), checks=5)
 FREE_PACED = eco.Trajectory(2, (0.5, 6), initial=pm.LogNormal.dist(0.5, 0.5), checks=5)
 # The options, then each move to test with the thresholds to test it at.
 KINDS = {
-    "folded priors": (SHAPED, {2: [1, np.inf], 4: [0, 0]}),
-    "skewed priors": (HEAVY, {1: [1, np.inf], 4: [0, 0]}),
-    "saturating": ({"dynamics": "bimler-baker"}, {2: [1, np.inf], 1: [0, 0], 4: [0, 0]}),
-    "saturating, shaped": ({"dynamics": "bimler-baker"} | SHAPED, {4: [0, 0]}),
-    "paced": ({"trajectory": PACED}, {2: [np.inf, 0.5, np.inf], 5: [1, 0.5, 2], 6: [0, 0, 0]}),
+    "folded priors": (SHAPED, {3: [1, np.inf], 5: [0, 0]}),
+    "skewed priors": (HEAVY, {1: [1, np.inf], 5: [0, 0]}),
+    "saturating": ({"dynamics": "bimler-baker"}, {3: [1, np.inf], 1: [0, 0], 5: [0, 0]}),
+    "saturating, shaped": ({"dynamics": "bimler-baker"} | SHAPED, {5: [0, 0]}),
+    "paced": (
+        {"trajectory": PACED},
+        {3: [np.inf, 0.5, np.inf], 5: [1, 0.5, 2], 6: [1, 0.5, 2], 7: [0.1, 0, 0]},
+    ),
     "unpaced": ({"trajectory": FREE_PACED} | HEAVY, {-2: [0]}),
 }
 

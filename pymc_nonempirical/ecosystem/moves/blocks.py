@@ -1,7 +1,7 @@
 """The moves that an ecosystem's constraints bring to the sampler."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -22,9 +22,9 @@ READ_COST, MOVE_COST, CUBE_COST, CHECK_COST = 0.04, 0.05, 4e-4, 0.02
 # Beside Lotka-Volterra's: the cost of a Bimler-Baker move, and the inverses in two of its solves.
 SATURATING_MOVE, NEWTON_STEPS = 4, 20
 # Blocks of these few moves survive other constraints and data.
-SHORT = (2, 12)
-# Stability is annealed in a few stages, too few for its blocks to earn their share of the moves.
-STABLE_SHARE = 0.2
+SHORT = (2, 10, 40)
+# A long block keeps this share of the proposals, which it would take several stages to earn.
+LONG_SHARE = 0.3
 # For a trajectory: the moves between its tests, and whether they keep to its equilibrium.
 RUNS = ((12, False), (12, True), (36, True))
 # The level of a species with many links is the slowest thing to change, so it gets most tries.
@@ -52,18 +52,20 @@ class EquilibriumMoves:
         lap, cubic = len(schedule), CUBE_COST * len(scale) ** 3
         fixed = READ_COST * len(tables.entries) + cubic * (1 if is_linear else NEWTON_STEPS)
         per_lap = MOVE_COST * lap * (1 if is_linear else SATURATING_MOVE) + cubic
+        propose = proposals.lotka_volterra if is_linear else proposals.bimler_baker
+
+        def move(length: int, fit: Callable, tests: float = 0, share: float = 0) -> Move:
+            name = f"{length} {'stable ' * self.is_stability}web moves"
+            cost = fixed + per_lap * length / lap + tests * cubic
+            return Move(name, propose, fit, (length,), cost, share=share)
+
         if self.is_stability:
             fit = partial(_table_at, table, Level(abundance=0.0), {"abscissa": index})
-            name, lengths = "stable web moves", [3 * lap, 8 * lap]
-            fixed, per_lap = fixed + cubic, per_lap + cubic
-        else:
-            fit = partial(_table_at, table, Level(), {"abundance": index})
-            name, lengths = "web moves", [*SHORT, lap, 4 * lap]
-        propose = proposals.lotka_volterra if is_linear else proposals.bimler_baker
-        moves = [
-            Move(f"{n} {name}", propose, fit, (n,), fixed + per_lap * n / lap) for n in lengths
-        ]
-        return [replace(moves[0], share=STABLE_SHARE * self.is_stability), *moves[1:]]
+            return [move(3 * lap, fit, 4, LONG_SHARE), move(8 * lap, fit, 9)]
+        fit = partial(_table_at, table, Level(), {"abundance": index})
+        until_met = partial(_until_met, fit, index)
+        long = [move(lap, until_met, share=LONG_SHARE), move(4 * lap, until_met)]
+        return [*(move(n, fit) for n in SHORT), *long]
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,3 +125,9 @@ def _table_at(
     ):
         return None
     return np.concatenate([level, table])
+
+
+def _until_met(fit: Callable, index: int, stage: TrainingSet) -> np.ndarray | None:
+    """Sit out once the constraint is met, if a later one can bring blocks that know more."""
+    own, *later = stage.level.thresholds[index:]
+    return fit(stage) if own or np.isinf(later).all() else None
