@@ -9,7 +9,7 @@ from pymc_nonempirical.native import add_multiple
 
 @step
 def invert_slopes(w: Walker) -> None:
-    """Compute the inverse from ``slopes``."""
+    """Compute the inverse of the matrix of ``slopes``."""
     size = len(w.pivots)
     w.inverse[:] = 0.0
     for k in range(len(w.values)):
