@@ -46,7 +46,10 @@ class Tuning:
     @classmethod
     def initial(cls, target: Target) -> "Tuning":
         proposals = sum(len(move.scales) for move in moves_for(target))
-        time = HAMILTONIAN_TIME if target.relies_on_gradient else 1.0 + target.dimension / 2
+        # A model's own moves may change every parameter at once, and cost accordingly.
+        time = 1.0 + (np.sqrt(target.dimension) if target.moves else target.dimension) / 2
+        if target.relies_on_gradient:
+            time = HAMILTONIAN_TIME
         return cls(np.zeros((proposals, VIOLATED)), time)
 
     def after_moves(self, counts: np.ndarray, measured_time: float) -> "Tuning":

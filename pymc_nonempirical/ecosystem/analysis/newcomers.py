@@ -10,8 +10,8 @@ from pymc_nonempirical.ecosystem.building import priors
 from pymc_nonempirical.ecosystem.building.dynamics import Dynamics
 from pymc_nonempirical.ecosystem.building.parameters import draw, draw_links
 from pymc_nonempirical.ecosystem.reading import names
-from pymc_nonempirical.ecosystem.reading.layouts import UNKNOWN, Link, Written
 from pymc_nonempirical.ecosystem.reading.network import Network
+from pymc_nonempirical.ecosystem.reading.written import UNKNOWN, Link, Written
 
 Members = dict[str, np.ndarray]
 
@@ -28,8 +28,7 @@ def admit(
     A link that one of the ``later`` newcomers also brings is left to that one.
     """
     old, count = dynamics.network, len(members["growth_rate"])
-    [place] = names.indices(action.network.species, [action.species], str(action))
-    name = action.network.species[place]
+    name = action.name
     if names.key(name) in map(names.key, old.species):
         raise ValueError(f"{name!r} is in the network already. Use `Release` for more of it.")
     if action.abundance_scale is None and (dynamics.scale != 1).any():
