@@ -39,11 +39,8 @@ __all__ = [
     "lower_all",
     "new_context",
     "precision_of",
-<<<<<<< HEAD
     "publish",
+    "seems_stable",
     "sort_events",
     "tabulate",
-=======
-    "seems_stable",
->>>>>>> main
 ]

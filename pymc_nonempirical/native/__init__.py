@@ -6,8 +6,4 @@ from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.native.vectors import LANES, add_multiple, dot
 
-<<<<<<< HEAD
-__all__ = ["CompiledOp", "as_pointer", "cache_key", "kernel", "subroutine"]
-=======
-__all__ = ["LANES", "CompiledOp", "add_multiple", "cache_key", "dot", "kernel", "subroutine"]
->>>>>>> main
+__all__ = ["LANES", "CompiledOp", "add_multiple", "as_pointer", "cache_key", "dot", "kernel", "subroutine"]
