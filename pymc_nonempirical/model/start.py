@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.basic import Variable
 
@@ -32,7 +31,7 @@ class _Positions(Substitution):
         self.values[rv] = as_plain(distribution).type()
         value = with_dims_of(distribution, self.values[rv])
         coordinates = coordinates_of(distribution, self.transforms[rv])
-        self.positions[rv] = pt.ravel(coordinates.position(value))
+        self.positions[rv] = as_plain(coordinates.position(value)).ravel()
         return value
 
 

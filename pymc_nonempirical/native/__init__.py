@@ -6,4 +6,13 @@ from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.native.vectors import LANES, add_multiple, dot
 
-__all__ = ["LANES", "CompiledOp", "add_multiple", "as_pointer", "cache_key", "dot", "kernel", "subroutine"]
+__all__ = [
+    "LANES",
+    "CompiledOp",
+    "add_multiple",
+    "as_pointer",
+    "cache_key",
+    "dot",
+    "kernel",
+    "subroutine",
+]

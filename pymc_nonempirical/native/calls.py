@@ -1,5 +1,6 @@
 """Calls by address, so that the sampler's loops are compiled once for every model and move."""
 
+import os
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -22,7 +23,9 @@ _compiling = threading.Lock()
 
 @cache
 def _callable_by_address(function: Callable[..., float], signature: Any) -> Any:
-    return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    # What was typed at a prompt has no file to be cached under.
+    has_file = os.path.isfile(function.__code__.co_filename)
+    return numba.cfunc(signature, cache=has_file, error_model="numpy")(function)
 
 
 def entry_point(function: Callable[..., float], signature: Any) -> int:

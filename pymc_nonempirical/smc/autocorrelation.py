@@ -8,8 +8,8 @@ from scipy.linalg import eigh
 from pymc_nonempirical.smc.densities import warp_all
 from pymc_nonempirical.smc.fitting import fit_warp
 
-# Correlations below this are lost in noise.
-FAINT = 0.15
+# Correlations below this, or below so many standard errors, are lost in noise.
+FAINT, NOISE_ERRORS = 0.15, 3.3
 # This many walkers measure a correlation to about 0.02, and more would only take time.
 MOST_WALKERS = 2000
 # Normal scores are clipped here, so that no single walker decides.
@@ -79,7 +79,8 @@ def measure_autocorrelation(
 
     def time_of(correlations: np.ndarray) -> float:
         lags, by_lag = np.arange(1, walks.shape[1]), np.clip(correlations, 0.02, 0.999)
-        return float((lags * steps / -np.log(by_lag))[(by_lag > FAINT) | (lags == 1)].max())
+        is_clear = by_lag > np.maximum(FAINT, NOISE_ERRORS / np.sqrt(len(walks) * lags[::-1]))
+        return float((lags * steps / -np.log(by_lag))[is_clear | (lags == 1)].max())
 
     first, last = np.clip(slowest[[0, -1]], 0, 0.999).tolist()
     return Autocorrelation(time_of(slowest), first, last, time_of(typical))

@@ -20,7 +20,7 @@ ANNEALED_EFFICIENCY, DRAW_EFFICIENCY = 0.4, 0.7
 # Bridge sampling may add one part in this many to a chain's evaluations.
 BRIDGE_THRIFT = 20
 # Under Hamiltonian moves most coordinates are far faster than the slowest, so draws lie closer.
-HAMILTONIAN_SPACING = 0.7
+HAMILTONIAN_SPACING = 0.4
 
 
 def collect(context: Context, state: State) -> State:

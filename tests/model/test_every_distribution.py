@@ -10,7 +10,6 @@ from pymc.distributions.distribution import Distribution
 
 from pymc_nonempirical.model import prior_checks
 from pymc_nonempirical.model.compiled import CompiledModel
-from pymc_nonempirical.smc.particles import log_posterior
 
 COV, W = np.array([[1, 0.6], [0.6, 2]]), np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
 MEAN, SHARES, CUTS = np.array([1.0, -1]), np.array([0.2, 0.3, 0.5]), np.array([-1.0, 1])
@@ -113,7 +112,7 @@ ARGUMENTS = {
     "ZeroSumNormal": {"sigma": 2, "shape": 3},
 }
 # PolyaGamma needs a package that is not installed with PyMC.
-REFUSED = {"Flat", "HalfFlat", "ICAR", "PolyaGamma", "Simulator"}
+REFUSED = {"PolyaGamma", "Simulator"}
 NOT_DISTRIBUTIONS = {"Continuous", "Discrete", "Distribution", "SymbolicRandomVariable"}
 TESTED_ELSEWHERE = {"CustomDist", "DensityDist", "Lognormal", "WishartBartlett"}
 
@@ -139,7 +138,8 @@ def test_draws_follow_the_density(name, seed):
     compiled, rng = CompiledModel(model, var_names=[]), np.random.default_rng(seed)
     draws = compiled.draw(8000, rng)
     assert len(draws) == 8000
-    log_prior = lambda positions: log_posterior(compiled.evaluate(positions, rng))
+    # An improper prior has a proper stand-in, and the likelihood makes up the difference.
+    log_prior = lambda positions: compiled.evaluate(positions, rng)["log_prior"]
     prior_checks.check_balance("x", slice(None), draws, log_prior)
 
     if compiled.target.normalised:

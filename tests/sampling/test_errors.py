@@ -38,7 +38,6 @@ def test_a_likelihood_that_is_always_zero(seed):
 @pytest.mark.parametrize(
     "prior",
     [
-        lambda: pm.Flat("improper"),
         lambda: pm.CustomDist("improper", logp=lambda x: -(x**2)),
         lambda: pm.Normal("improper", shape=3, transform=pm.distributions.transforms.simplex),
     ],
