@@ -48,7 +48,7 @@ def test_against_quadrature(name, size, seed):
 
 @pytest.mark.slow
 def test_discrete_variables_move_beside_the_trajectories(seed):
-    y = np.linspace(-1, 1, 70)
+    y = np.linspace(0, 3, 70)
     with pm.Model():
         shift = pm.Poisson("shift", 1.5)
         x = pm.Normal("x", shape=70)
