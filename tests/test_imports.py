@@ -13,12 +13,13 @@ LAYERS = [
     {"errors"},
     {"native"},
     {"smc"},
+    {"emulation"},
     {"flows", "model", "diagnostics", "ode"},
     {"sampling", "features", "plots"},
     {"extending"},
     {"ecosystem", "cil", "biochem"},
 ]
-ARRAYS_ONLY = {"smc", "flows"}
+ARRAYS_ONLY = {"smc", "emulation", "flows"}
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 PARTS = [path.stem for path in PACKAGE.iterdir() if path.stem[0] != "_" and path.name != "py.typed"]
 

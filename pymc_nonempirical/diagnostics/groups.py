@@ -9,6 +9,8 @@ HOW_TO_OBTAIN = {
     "sample_stats": "Pass the result of `pne.sample` or `pm.sample_smc(kernel=pne.SMCFeatures)`.",
 }
 FROM_SAMPLE = "Run `pne.sample`, which records it."
+# The group that holds the calls of an expensive model.
+CALLS = "simulator_calls"
 # What the groups of a run are called in a constrained prior.
 PRIOR_GROUPS = {"posterior": "prior"} | {
     name: f"{name}_prior"
@@ -18,7 +20,7 @@ PRIOR_GROUPS = {"posterior": "prior"} | {
         "constraint_margins",
         "constraint_bounds",
         "statements_hold",
-        "statements_hold",
+        CALLS,
         "smc",
     )
 }

@@ -42,6 +42,8 @@ class Diagnosis:
 
     Attributes
     ----------
+    distinct_draws : int or None
+        For an expensive model, whose draws are resampled from its calls, how many differ.
     variables : DataFrame
         ``effective_draws``, and ``chain_spread``: the standard deviation of the chains' means in
         posterior standard deviations.
@@ -61,6 +63,7 @@ class Diagnosis:
     """
 
     draws: int
+    distinct_draws: int | None
     variables: pd.DataFrame
     constraints: pd.DataFrame
     statements: pd.Series
@@ -90,8 +93,9 @@ class Diagnosis:
 
     def _headline(self) -> str:
         totals = self.chains.sum()
+        distinct = f" ({self.distinct_draws:,} distinct)" if self.distinct_draws else ""
         return (
-            f"{self.draws:,} draws in {len(self.chains)} chains; {self.evidence}\n"
+            f"{self.draws:,} draws{distinct} in {len(self.chains)} chains; {self.evidence}\n"
             f"{totals['evaluations']:,.0f} evaluations, of which {totals['failures']:,.0f} failed; "
             f"{totals['ancestors']:,.0f} surviving ancestors"
         )
@@ -157,8 +161,16 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
         *_conflicts(conflicting_constraints(idata, constraints)),
     ]
     public = variables[["effective_draws", "chain_spread"]]
+    distinct = int(group_of(idata, "sample_stats").get("distinct_draws", 0)) or None
     return Diagnosis(
-        draws, public, constraints, statement_shares(idata), chains, evidence(idata), problems
+        draws,
+        distinct,
+        public,
+        constraints,
+        statement_shares(idata),
+        chains,
+        evidence(idata),
+        problems,
     )
 
 

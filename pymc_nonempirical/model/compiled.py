@@ -8,8 +8,11 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 
+from pymc_nonempirical.emulation.archive import Archive
 from pymc_nonempirical.model import pilot, values
+from pymc_nonempirical.model.calls import calls_for, expensive_simulators
 from pymc_nonempirical.model.constraint import check_constraints, select_constraints
+from pymc_nonempirical.model.emulated import Emulated, Emulators
 from pymc_nonempirical.model.evaluator import Evaluator
 from pymc_nonempirical.model.gradients import Gradients, with_gradients
 from pymc_nonempirical.model.graphs import Densities
@@ -22,6 +25,7 @@ from pymc_nonempirical.model.values import Key, Value
 from pymc_nonempirical.native.abi import OUT_OF_RANGE
 from pymc_nonempirical.native.streams import reseedable_generator
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
+from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.particles import as_particles, as_rows
 from pymc_nonempirical.smc.search import climbing_job
 from pymc_nonempirical.smc.target import Target
@@ -61,6 +65,12 @@ class CompiledModel:
         False makes the log prior that of the model's own variables, as an optimiser wants it.
     hamiltonian : bool
         Whether to build gradients for Hamiltonian moves, where they exist and pay.
+    cost : float, optional
+        Microseconds for one evaluation, in place of the guess from the graph.
+    emulable : bool
+        Whether to build `calls`, where the model is expensive and an emulator could learn it.
+    emulators : Emulators, optional
+        Makes this the emulated model, which has no named values.
     """
 
     def __init__(
@@ -74,13 +84,17 @@ class CompiledModel:
         in_tiers: bool = True,
         jacobian: bool = True,
         hamiltonian: bool = False,
+        cost: float | None = None,
+        emulable: bool = False,
+        emulators: Emulators | None = None,
     ) -> None:
         variables = values.chosen_variables(model, var_names)
         chosen = select_constraints(model, constraints)
         check_constraints(model, chosen)
         self.prior = prior = Prior(model)
         _check_size(prior.dimension, MOST_PARAMETERS, "")
-        graphs = Densities(model, dict(zip(model.free_RVs, prior.shapes, strict=True)))
+        parts = dict(zip(model.free_RVs, prior.shapes, strict=True))
+        graphs = Emulated(model, parts, emulators) if emulators else Densities(model, parts)
         posterior = Posterior(
             graphs,
             chosen,
@@ -91,15 +105,24 @@ class CompiledModel:
         )
         self.uses_data, self.constraint_names = posterior.uses_data, list(chosen)
 
-        named = values.named_values(posterior, variables, chosen, include_transformed)
-        carried = values.needing_the_same_simulation(named, posterior.results)
+        named = values.named_values(
+            posterior, variables, {} if emulators else chosen, include_transformed
+        )
+        emulable &= not graphs.stand_ins() and not any(node.op.moves for node in chosen.values())
+        simulators = expensive_simulators(posterior, cost) if emulable else set()
+        carried = values.needing_the_same_simulation(named, posterior.results, simulators)
         later = {key: value for key, value in named.items() if key not in carried}
-        self.evaluator = Evaluator(posterior, list(carried.values()), in_tiers)
+        along = list(carried.values())
+        self.evaluator = Evaluator(posterior, along, in_tiers and not emulators)
+        self.calls = calls = (
+            calls_for(posterior, prior, simulators, chosen, along) if simulators else None
+        )
+        self.caller = calls and calls.program
         self.recorder = Program(posterior.parts, graphs.data, [], list(later.values()))
         self.keys = list(named)
         self._types = {key: value.dtype for key, value in named.items()}
+        shapes = calls.carried_shapes if calls else pilot.shapes_of(self.evaluator.density, prior)
         #: Where each value lies in a particle's ``carried``.
-        shapes = pilot.shapes_of(self.evaluator.density, prior)
         self.carried = values.lay_out({key: self._types[key] for key in carried}, shapes)
 
         indices = {name: index for index, name in enumerate(posterior.discrepancies)}
@@ -108,7 +131,7 @@ class CompiledModel:
             constraints=tuple(indices),
             has_likelihood=posterior.has_likelihood,
             carried=values.width_of(self.carried),
-            cost=self.evaluator.cost,
+            cost=self.evaluator.cost if cost is None else cost,
             prior_cost=prior.cost,
             branches=posterior.branches,
             tiers=tuple(self.evaluator.tiers),
@@ -125,6 +148,10 @@ class CompiledModel:
             ),
         )
 
+        self.archive = calls and Archive(
+            self.target.particle, calls.input_widths, calls.output_widths
+        )
+
         if not likelihood and self.target.improper and self.target.has_evidence:
             name = next(iter(self.target.improper.values()))
             raise unfit_prior(name, "is part of an observation", "Sample it with the likelihood.")
@@ -138,7 +165,8 @@ class CompiledModel:
             self.target = replace(self.target, has_evidence=False)
 
     def __getstate__(self) -> bytes:
-        return dumps(vars(self))
+        # Only the process that read the model needs its graphs.
+        return dumps(vars(self) | {"calls": None})
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
@@ -148,7 +176,7 @@ class CompiledModel:
         evaluator = self.evaluator
         for program in (
             self.prior.program,
-            evaluator.density,
+            self.caller or evaluator.density,
             evaluator.gradient,
             self.recorder,
             *(self.gradients or ()),
@@ -183,9 +211,11 @@ class CompiledModel:
             self.prior.program.call(position[:0], position[:0], position, rng)
         return drawn[np.isfinite(drawn).all(axis=1)]
 
-    def evaluate(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return a particle at each position. The likelihood is -inf where a constraint fails."""
-        level, seeds = self.target.final_level(), walker_seeds(rng, len(positions))
+    def evaluate(
+        self, positions: np.ndarray, rng: np.random.Generator, level: Level | None = None
+    ) -> np.ndarray:
+        """Return a particle at each position. The likelihood is -inf beyond the level's limits."""
+        level, seeds = level or self.target.final_level(), walker_seeds(rng, len(positions))
         job = Job("evaluate", level, seeds, self.target.particle, np.ascontiguousarray(positions))
         return self.run(job).results[:, 0]
 
@@ -199,7 +229,7 @@ class CompiledModel:
 
     def program_for(self, job: Job) -> Program:
         """Return the program that a job calls."""
-        others = {"record": self.recorder, "gradient": self.evaluator.gradient}
+        others = {"record": self.recorder, "gradient": self.evaluator.gradient, "call": self.caller}
         return others.get(job.kind) or self.evaluator.density
 
     def run(
@@ -214,7 +244,8 @@ class CompiledModel:
         rng, rng_state = reseedable_generator()
         stop, culprit = np.zeros(1, bool) if stop is None else stop, np.empty(dimension)
         is_density = program is self.evaluator.density
-        written = target.width - dimension if is_density else job.returns.itemsize // 8
+        written = job.returns.itemsize // 8 - dimension * (job.kind == "call")
+        written = target.width - dimension if is_density else written
         sizes = (dimension, 1 + len(target.constraints), written)
         with ExitStack() as stack:
 

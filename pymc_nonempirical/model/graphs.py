@@ -147,6 +147,7 @@ class Densities(Substitution):
         self.inputs = {rv: pt.tensor(dtype="float64", shape=shape) for rv, shape in shapes.items()}
         self.coordinates: dict[Variable, Coordinates] = {}
         self.failures = Failures()
+        self._terms: dict[Variable, Variable] = {}
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -193,13 +194,22 @@ class Densities(Substitution):
             terms.append(own)
         return total([*(own[0] for own in terms), *(term for own in terms for term in own[1:])])
 
-    def log_likelihood_terms(self) -> list[Variable]:
-        """Return a term for each observed variable and each ordinary Potential."""
+    def likelihood_variables(self) -> list[Variable]:
+        """Return the observed variables and the ordinary Potentials."""
         constraints = constraints_of(self.model)
-        potentials = [self(p) for p in self.model.potentials if p.name not in constraints]
-        data = {rv: self(rv) for rv in self.model.observed_RVs}
-        observed = [self._log_density(self.distributions[rv], data[rv]) for rv in data]
-        return [*observed, *map(self.failures.total, potentials)]
+        potentials = [p for p in self.model.potentials if p.name not in constraints]
+        return [*self.model.observed_RVs, *potentials]
+
+    def term(self, variable: Variable) -> Variable:
+        """Return the log likelihood of one of `likelihood_variables`."""
+        if variable not in self._terms:
+            value = self(variable)
+            self._terms[variable] = (
+                self._log_density(self.distributions[variable], value)
+                if variable in self._observed
+                else self.failures.total(value)
+            )
+        return self._terms[variable]
 
     def stand_ins(self) -> dict[int, str]:
         """Return the variable of each coordinate whose prior is a `StandIn`."""

@@ -88,7 +88,7 @@ class Posterior:
         plain = Grader(side=self.swappable, failures=graphs.failures)
         grader = Grader(False, plain.side, self._in_common_units(hard, pilot), plain.failures)
         self.discrepancies = {name: grader.total(statement) for name, statement in hard.items()}
-        terms = graphs.log_likelihood_terms() if likelihood else []
+        terms = list(map(graphs.term, graphs.likelihood_variables())) if likelihood else []
         self.uses_data = bool(terms)
         for name, (confidence, tolerance) in self.doubted.items():
             term = log_probability(self.statements[name], confidence, tolerance, plain)

@@ -19,6 +19,9 @@ from pymc_nonempirical.smc.settings import Context, Settings
 from pymc_nonempirical.smc.stage import stage
 from pymc_nonempirical.smc.state import Phase, State
 
+#: Work on all chains together, given the positions that the user hinted at.
+Step = Callable[[Context, list[State], np.ndarray], list[State]]
+
 
 class Progress(NamedTuple):
     """The finished walkers of a job, as a checkpoint stores them."""
@@ -94,14 +97,18 @@ def run_chains(
     dispatcher: Dispatcher,
     watch: Callable[[], None],
     hints: np.ndarray | None = None,
+    prepare: Step = prepare,
 ) -> None:
-    """Finish and review the chains, calling ``watch`` now and then. An error stops them all."""
+    """Prepare, finish and review the chains, calling ``watch`` now and then.
+
+    An error stops them all.
+    """
 
     def finish(chain: Chain) -> None:
         while not chain.done:
             chain.advance(settings, dispatcher)
 
-    def together(step: Callable[[Context, list[State], np.ndarray], list[State]]) -> None:
+    def together(step: Step) -> None:
         # A stream of its own, since the next stage may be the first of an attempt.
         context = chains[0].context(settings, dispatcher)._replace(rng=chains[0].rng().spawn(1)[0])
         given = np.empty((0, context.target.dimension)) if hints is None else hints
@@ -120,7 +127,7 @@ def run_chains(
     threads = min(len(chains), dispatcher.workers.slots)
     with ThreadPoolExecutor(threads, thread_name_prefix="pne-chain") as pool:
         try:
-            if chains[0].state.phase == Phase.START and not chains[0].state.attempt.is_prepared:
+            while chains[0].state.phase == Phase.START and not chains[0].state.attempt.is_prepared:
                 wait_for({pool.submit(together, prepare)})
             while not all(chain.state.attempt.is_final for chain in chains):
                 wait_for({pool.submit(finish, chain) for chain in chains})

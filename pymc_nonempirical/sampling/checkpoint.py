@@ -100,6 +100,7 @@ class Checkpoint:
             progress = [
                 (
                     chain.state.history.stages,
+                    chain.state.learning.rounds,
                     chain.state.attempt.index,
                     chain.state.attempt.is_final,
                     [outcome.done.sum() for _, outcome in chain.pending],

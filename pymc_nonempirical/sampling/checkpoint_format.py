@@ -19,12 +19,18 @@ from pymc_nonempirical.smc.history import History, StageRecord
 from pymc_nonempirical.smc.jobs import prior_draws_identity
 from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.particles import DISCREPANCIES, as_particles, as_rows
-from pymc_nonempirical.smc.state import Phase, Population, State
+from pymc_nonempirical.smc.state import Learning, Phase, Population, State
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.tuning import Tuning
 
 VERSION = 3
-RECORDS = {"tuning": Tuning, "evidence": RunningEvidence, "history": History, "attempt": Attempt}
+RECORDS = {
+    "tuning": Tuning,
+    "evidence": RunningEvidence,
+    "history": History,
+    "attempt": Attempt,
+    "learning": Learning,
+}
 
 
 def to_arrays(chain: Chain) -> dict[str, Any]:
@@ -99,6 +105,7 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
     gaps = [target.dimension + DISCREPANCIES + constraints] * len(target.branches.owners)
     new |= {f"branching/{name}": part for name, part in Branching()._asdict().items()}
     new |= {f"attempt/{name}": part for name, part in vars(Attempt(is_prepared=True)).items()}
+    new |= {f"learning/{name}": part for name, part in vars(Learning()).items()}
     new |= {
         "phase": phase,
         "attempt/is_final": phase == Phase.DONE,
@@ -107,7 +114,6 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
         "history/records": np.pad(old["history"], [(0, 0), (0, 1)]),
         "tuning/counts": counts,
         "tuning/is_measured": is_measured,
-        "tuning/screening_failed": bool((moved[:-1] > moved[1:]).any()),
         "history/between_stages": 0.0,
         "history/violations": np.full(constraints, np.nan),
     }

@@ -19,6 +19,8 @@ UNLIMITED = 2**62
 POLL_SECONDS = 0.05
 # Workers join a run's first job at odd times, and short tasks even that out.
 FIRST_TASKS_SECONDS = 0.2
+# Calls of an expensive model go in tasks this short, since their times may vary widely.
+CALLS_SECONDS = 0.1
 # Rejection's evaluations are random in number, so this many times the expected are set aside.
 REJECTION_RESERVE = 8
 
@@ -70,6 +72,8 @@ class Dispatcher:
         #: Held while an outcome changes, so that a checkpoint sees whole tasks.
         self.lock = threading.Lock()
         self.evaluations = 0
+        #: The time that the workers have spent, in all.
+        self.seconds = 0.0
         self._seconds_per_step: dict[str, float] = {}
 
     def complete(self, job: Job, outcome: Outcome) -> Outcome:
@@ -122,6 +126,7 @@ class Dispatcher:
                 with self.lock:
                     as_rows(outcome.results)[task.start : task.stop] = as_rows(part.results)
                     outcome.counts[:] += part.counts
+                    self.seconds += seconds
                     self.evaluations += part.count(EVALUATED)
                     outcome.done[task.start : task.stop] = True
         except Exception as error:
@@ -153,6 +158,8 @@ class Dispatcher:
         per_walker = self._seconds_per_step.get(job.kind, guess) * job.records * job.steps
         per_walker = max(per_walker, 1e-9)
         size = self.workers.task_size(job.walkers, job.walkers - start, per_walker)
+        if job.kind == "call":
+            size = min(size, CALLS_SECONDS / per_walker)
         if is_first:
             size = min(size, 1 + FIRST_TASKS_SECONDS / per_walker)
         group_end = (start // job.group_size + 1) * job.group_size

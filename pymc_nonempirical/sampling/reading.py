@@ -7,12 +7,16 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_nonempirical.diagnostics.groups import CALLS
 from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.model.constraint import Selection, select_constraints
+from pymc_nonempirical.model.emulated import Emulators
 from pymc_nonempirical.model.labels import Labels
 from pymc_nonempirical.model.start import Start, positions_from
 from pymc_nonempirical.model.values import Key, chosen_variables
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain
+from pymc_nonempirical.smc.particles import as_particles
 
 IDATA_KWARGS = ("coords", "dims", "include_transformed", "log_likelihood", "log_prior")
 # Groups that PyMC computes from the free variables: its function, and what each can hold.
@@ -33,8 +37,11 @@ class Reading:
         var_names: Collection[str] | None,
         idata_kwargs: Mapping[str, Any] | None,
         in_tiers: bool,
+        cost: float | None = None,
+        emulable: bool = False,
     ) -> None:
         self._model, options = model, idata_kwargs or {}
+        self._likelihood, self._constraints = likelihood, select_constraints(model, constraints)
         if unknown := sorted(options.keys() - set(IDATA_KWARGS)):
             raise TypeError(f"`idata_kwargs` holds {unknown}, but takes only {IDATA_KWARGS}.")
         self._densities = {
@@ -53,6 +60,8 @@ class Reading:
             include_transformed=options.get("include_transformed", False),
             in_tiers=in_tiers,
             hamiltonian=in_tiers,
+            cost=cost,
+            emulable=emulable,
         )
         self.labels = Labels.read(model, constraints, likelihood, options)
         self._rehearse()
@@ -61,12 +70,24 @@ class Reading:
         """Return the positions of an earlier result or of some points."""
         return positions_from(start, self._model, self.compiled.prior)
 
+    def emulated(self, emulators: Emulators) -> CompiledModel:
+        """Return the model with emulators in place of its simulators."""
+        options = {"likelihood": self._likelihood, "constraints": Selection(self._constraints)}
+        return CompiledModel(self._model, var_names=[], emulators=emulators, **options)
+
+    def without_simulators(self, constraints: Collection[str]) -> CompiledModel:
+        """Return the prior under some of the constraints."""
+        kept = Selection({k: node for k, node in self._constraints.items() if k in constraints})
+        return CompiledModel(self._model, likelihood=False, constraints=kept, var_names=[])
+
     def result(
         self, chains: Sequence[Chain], arrays: dict[Key, np.ndarray], draws: int, attrs: dict
     ) -> xr.DataTree:
         """Return the result of finished chains."""
         target = self.compiled.target
         idata = result.to_inference_data(self.labels, target, chains, arrays, draws, attrs)
+        if (archive := self.compiled.archive) and (learning := chains[0].state.learning).rounds:
+            idata[CALLS] = result.simulator_calls(as_particles(learning.calls, archive.call))
         for group, names in self._densities.items():
             DENSITIES[group][0](idata, var_names=names, model=self._model, progressbar=False)
         if self._unwanted:

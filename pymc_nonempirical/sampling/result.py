@@ -106,6 +106,9 @@ def _statistics(target: Target, chains: Sequence[Chain], draws: int) -> xr.Datas
     for name in () if target.has_evidence else EVIDENCE:
         columns[name][:] = np.nan
     stats = dict_to_dataset(columns, sample_dims=["chain"], check_conventions=False)
+    if chains[0].state.learning.rounds:
+        picked = [chain.state.particles["position"][chain.draws(draws)] for chain in chains]
+        stats["distinct_draws"] = len(np.unique(np.concatenate(picked), axis=0))
     if target.has_likelihood:
         fits = [chain.state.particles["log_likelihood"][chain.draws(draws)] for chain in chains]
         stats["data_logp"] = xr.DataArray(fits, {"draw": np.arange(draws)}, ("chain", "draw"))
@@ -116,6 +119,17 @@ def _statistics(target: Target, chains: Sequence[Chain], draws: int) -> xr.Datas
         stats["violations"] = dims, np.array([history.violations for history in histories])
         stats["constraint_tier"] = "constraint", np.array(target.tiers)
     return stats
+
+
+def simulator_calls(calls: np.ndarray) -> xr.Dataset:
+    """Return an archive, for a later run's emulator to learn from."""
+    return xr.Dataset(
+        {
+            "inputs": (("call", "input"), calls["inputs"].copy()),
+            "outputs": (("call", "output"), calls["outputs"].copy()),
+            "works": ("call", calls["works"] > 0),
+        }
+    )
 
 
 def _bounds(values: xr.Dataset, labels: Labels) -> xr.Dataset:

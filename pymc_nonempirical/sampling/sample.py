@@ -1,5 +1,6 @@
 """`sample`: the full driver."""
 
+import logging
 import os
 import time
 from collections.abc import Collection, Mapping
@@ -21,15 +22,20 @@ from pymc_nonempirical.errors import CalibrationError, CheckpointError, Unfinish
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.start import Start
 from pymc_nonempirical.sampling import result
-from pymc_nonempirical.sampling.chains import Chain, run_chains
+from pymc_nonempirical.sampling.chains import Chain, Step, run_chains
 from pymc_nonempirical.sampling.checkpoint import Checkpoint
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
+from pymc_nonempirical.sampling.emulation import Emulation, Inheritance
 from pymc_nonempirical.sampling.progress import Clock, show_progress
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.workers import open_workers
+from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.settings import Settings, check_count
 from pymc_nonempirical.smc.state import State
+
+# Below this many seconds an evaluation, the ordinary engine is clearly the faster.
+QUICK = 1e-4
 
 
 def sample(
@@ -44,7 +50,8 @@ def sample(
     model: pm.Model | None = None,
     var_names: Collection[str] | None = None,
     idata_kwargs: Mapping[str, Any] | None = None,
-    start: Start | None = None,
+    start: Start | str | os.PathLike | None = None,
+    cost: float | None = None,
     checkpoint: str | os.PathLike | None = None,
     executor: Executor | None = None,
     max_evaluations: int | None = None,
@@ -74,9 +81,14 @@ def sample(
     idata_kwargs : dict, optional
         Any of ``log_likelihood``, ``log_prior``, ``include_transformed``, ``coords`` and
         ``dims``, as in ``pm.sample``.
-    start : InferenceData, dict or list of dicts, optional
-        An earlier result, from any sampler, or values of the free variables. The run makes sure
-        to look there. A wrong start costs time and no accuracy.
+    start : InferenceData, path, dict or list of dicts, optional
+        An earlier result from any sampler, its file, or values of the free variables. The run
+        makes sure to look there, and an emulator learns from the result's calls. A wrong start
+        costs time and no accuracy.
+    cost : float, optional
+        Seconds for one evaluation, where the guess from the graph is wrong. From half a
+        millisecond, the run learns an emulator to save calls. A Python function counts as
+        expensive unless this says otherwise.
     checkpoint : path, optional
         A file that keeps the run's state. The same call resumes from it.
     executor : concurrent.futures.Executor, optional
@@ -113,14 +125,15 @@ def sample(
     started = time.monotonic()
     options = Settings.from_keywords(draws, settings)
     cores = cpu_count() if cores is None else cores
-    _check_arguments(chains, cores, executor, max_evaluations, max_time)
+    _check_arguments(chains, cores, executor, max_evaluations, max_time, cost)
     budget = Budget(max_evaluations, max_time)
-    reading = Reading(
-        modelcontext(model), likelihood, constraints, var_names, idata_kwargs, not options.preset
-    )
+    is_default, microseconds = not options.preset, None if cost is None else max(1e6 * cost, 0.1)
+    selection = (modelcontext(model), likelihood, constraints, var_names, idata_kwargs)
+    reading = Reading(*selection, is_default, microseconds, is_default)
     compiled, target = reading.compiled, reading.compiled.target
     options.check_against(target, chains)
-    hints = None if start is None else reading.positions(start)
+    inheritance = start if isinstance(start, Inheritance) else Inheritance.of(start)
+    hints = None if inheritance.start is None else reading.positions(inheritance.start)
     compiled.load()
 
     def result_of(finished: list[Chain], dispatcher: Dispatcher) -> xr.DataTree:
@@ -144,7 +157,14 @@ def sample(
         try:
             with open_workers(compiled, cores, executor) as workers:
                 dispatcher = Dispatcher(workers, budget)
-                _run(runs, options, dispatcher, file, progressbar, hints)
+                first = (
+                    Emulation(reading, dispatcher, cores, inheritance).advance
+                    if compiled.calls
+                    else prepare
+                )
+                _run(runs, options, dispatcher, file, progressbar, hints, first)
+                if compiled.calls and cost is None:
+                    _hint_at_cost(dispatcher)
                 idata = result_of(runs, dispatcher)
         except CalibrationError as error:
             error.partial = result.unfinished_work(compiled, runs)
@@ -178,6 +198,7 @@ def _run(
     file: Checkpoint | None,
     progressbar: bool,
     hints: np.ndarray | None,
+    first: Step,
 ) -> None:
     clock = Clock(chains, settings, dispatcher)
 
@@ -189,13 +210,21 @@ def _run(
 
     with show_progress(chains, progressbar, clock) as refresh:
         try:
-            run_chains(chains, settings, dispatcher, watch, hints)
+            run_chains(chains, settings, dispatcher, watch, hints, first)
         except CheckpointError:
             file = None
             raise
         finally:
             if file:
                 file.save(chains, dispatcher.lock, now=True)
+
+
+def _hint_at_cost(dispatcher: Dispatcher) -> None:
+    if dispatcher.evaluations and (each := dispatcher.seconds / dispatcher.evaluations) < QUICK:
+        logging.getLogger("pymc").info(
+            f"An evaluation took only {1e6 * each:.0f} microseconds, too little for an emulator to "
+            f"save time. Pass `cost={each:.0e}` to sample without one."
+        )
 
 
 def _how_to_go_on(chains: list[Chain], file: Checkpoint | None) -> str:
@@ -213,7 +242,10 @@ def _check_arguments(
     executor: Executor | None,
     max_evaluations: int | None,
     max_time: float | None,
+    cost: float | None,
 ) -> None:
+    if cost is not None and not (isinstance(cost, Real) and 0 <= cost < np.inf):
+        raise ValueError(f"`cost` must be the seconds that one evaluation takes, not {cost!r}.")
     check_count("chains", chains)
     check_count("cores", cores)
     if max_evaluations is not None:

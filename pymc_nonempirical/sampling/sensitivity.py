@@ -11,6 +11,7 @@ from pymc.model.core import modelcontext
 from pymc_nonempirical.diagnostics.evidence import evidence
 from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.model.constraint import Selection, select_constraints, with_bound
+from pymc_nonempirical.sampling.emulation import Inheritance
 from pymc_nonempirical.sampling.sample import sample
 
 QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
@@ -70,10 +71,13 @@ def sensitivity(
 
     summaries, estimates = [], []
     options.setdefault("progressbar", False)
+    inheritance = Inheritance.of(options.pop("start", None))
     for selection in cases.values():
-        idata = sample(model=model, constraints=selection, **options)
-        is_usable = any(rv.name in idata["posterior"] for rv in model.free_RVs)
-        options["start"] = idata if is_usable else options.get("start")
+        idata = sample(model=model, constraints=selection, start=inheritance, **options)
+        if any(rv.name in idata["posterior"] for rv in model.free_RVs):
+            inheritance.start = idata
+        if not bounds:
+            inheritance.samples.clear()
         summaries.append(_summary(idata["posterior"].to_dataset().astype(float)))
         estimates.append(evidence(idata))
     coords = {"case": list(cases)}

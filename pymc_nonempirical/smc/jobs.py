@@ -17,7 +17,6 @@ from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves.mixture import ProposalMixture
 from pymc_nonempirical.smc.particles import as_particles
 from pymc_nonempirical.smc.reference import NO_REFERENCE
-from pymc_nonempirical.smc.screen import Screen
 
 # An adapting walker makes up to this many evaluations for each record, besides its leapfrogs.
 ADAPTING = 24
@@ -43,6 +42,7 @@ class Job:
     - ``"draw"``: particles from the prior, valid or not.
     - ``"reject"``: the same, each drawn again until it lies within the level.
     - ``"evaluate"``: particles at the positions in ``starts``.
+    - ``"call"``: the same, followed by what an emulator learns from; see `model.calls`.
     - ``"walk"``: particles, with ``steps`` Metropolis moves between records. The rows in
       ``starts`` are divided equally, in order, among ``proposals``.
     - ``"climb"``: the best particle that an optimiser finds in ``steps`` evaluations. A row of
@@ -51,11 +51,11 @@ class Job:
     - ``"gradient"``: as ``"evaluate"``, with the gradient in place of the position. The level's
       thresholds stand for the weights of the constraints' penalties.
     - ``"record"``: the model's named values at the positions in ``starts``.
-
-    With a ``screen``, only some prior draws are evaluated, and each result ends with that chance.
     """
 
-    kind: Literal["draw", "reject", "evaluate", "walk", "climb", "adapt", "gradient", "record"]
+    kind: Literal[
+        "draw", "reject", "evaluate", "call", "walk", "climb", "adapt", "gradient", "record"
+    ]
     level: Level
     seeds: np.ndarray
     returns: np.dtype
@@ -63,7 +63,6 @@ class Job:
     records: int = 1
     steps: int = 1
     proposals: tuple[ProposalMixture, ...] = ()
-    screen: Screen | None = None
     #: For a walk, the reference that the level is tempered from. For adapting, the dynamics.
     table: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
 
@@ -84,7 +83,7 @@ class Job:
     @cached_property
     def identity(self) -> str:
         """A text that two jobs share only if the walkers of one can stand for the other's."""
-        if self.kind == "draw" and self.screen is None:
+        if self.kind == "draw":
             return prior_draws_identity(self.walkers)
         arrays = [
             self.seeds,
@@ -96,7 +95,6 @@ class Job:
             self.table,
         ]
         arrays += [array for mixture in self.proposals for array in mixture[1:]]
-        arrays += vars(self.screen).values() if self.screen else []
         digest = sha256(self.kind.encode())
         for array in arrays:
             digest.update(np.ascontiguousarray(array).tobytes())

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from pymc_nonempirical.smc.attempt import Attempt
+from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.history import History, Mixing, record_stage
 from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.level import Level
-from pymc_nonempirical.smc.particles import positions_of
+from pymc_nonempirical.smc.particles import as_rows, positions_of
 from pymc_nonempirical.smc.reference import log_references
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.target import Target
@@ -58,6 +59,32 @@ class Population:
 
 
 @dataclass(frozen=True)
+class Learning:
+    """What the rounds of `sampling.emulation` have learned about an expensive model."""
+
+    rounds: int = 0
+    #: The archive, as rows of floats, and the counts of all its rounds.
+    calls: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    counts: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64))
+    #: The share of each level in the next proposal, and the effective draws expected of a call.
+    shares: np.ndarray = field(default_factory=lambda: np.empty(0))
+    efficiency: float = 0.0
+    #: The size of the next round if it is to count, and the number of those that fell short.
+    planned: int = 0
+    samples: int = 0
+
+    @property
+    def spent(self) -> int:
+        return int(self.counts[0, EVALUATED]) if self.rounds else 0
+
+    def after(self, calls: np.ndarray, counts: np.ndarray) -> "Learning":
+        """Take in a round, given the whole archive."""
+        return replace(
+            self, rounds=self.rounds + 1, calls=as_rows(calls), counts=self.counts + counts
+        )
+
+
+@dataclass(frozen=True)
 class State:
     """Everything that a chain needs to go on."""
 
@@ -67,6 +94,7 @@ class State:
     evidence: RunningEvidence
     history: History
     attempt: Attempt = field(default_factory=Attempt)
+    learning: Learning = field(default_factory=Learning)
 
     @classmethod
     def initial(cls, target: Target) -> "State":
@@ -78,7 +106,8 @@ class State:
         """Return the start of another attempt. The history goes on."""
         fresh = State.initial(target)
         population = replace(fresh.population, level=fresh.level._replace(temperature=0.0))
-        return replace(fresh, population=population, history=self.history, attempt=attempt)
+        kept = {"history": self.history, "learning": self.learning}
+        return replace(fresh, population=population, attempt=attempt, **kept)
 
     def settings(self, target: Target, given: Settings) -> Settings:
         """Return the settings of the attempt under way."""

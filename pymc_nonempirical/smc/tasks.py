@@ -15,7 +15,6 @@ from pymc_nonempirical.smc.moves.reflection import drift_among_curved_walls
 from pymc_nonempirical.smc.optimiser import climb
 from pymc_nonempirical.smc.particles import as_rows
 from pymc_nonempirical.smc.reference import log_reference_by_address
-from pymc_nonempirical.smc.screen import NO_SCREEN
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import Machine
 
@@ -68,8 +67,7 @@ class Task:
 
     def _fill(self) -> float:
         job = self.job
-        screen = (bool(job.screen), *(job.screen or NO_SCREEN).for_kernels())
-        where = (job.starts, screen, job.seeds, self.rows, self.outcome.counts)
+        where = (job.starts, job.seeds, self.rows, self.outcome.counts)
         return walkers.fill(self.machine, self.limits, job.kind == "reject", *where)
 
     def _record(self) -> float:
@@ -86,13 +84,13 @@ class Task:
         )
 
     def _climb(self) -> float:
-        job, machine, screen = self.job, self.machine, (False, *NO_SCREEN.for_kernels())
+        job, machine = self.job, self.machine
         per_step = 1 if self.target.has_gradient else 1 + machine.dimension
         seeds = np.repeat(job.seeds[:1], per_step, axis=0)
 
         def evaluate(positions: np.ndarray) -> np.ndarray:
             particles = np.zeros((len(positions), 1), job.returns)
-            where = (positions, screen, seeds, as_rows(particles), self.outcome.counts)
+            where = (positions, seeds, as_rows(particles), self.outcome.counts)
             if walkers.fill(machine, self.limits, False, *where) == ABORTED:
                 raise _AbortedError
             return particles[:, 0]

@@ -40,8 +40,6 @@ class Tuning:
     is_mixed: bool = True
     #: Whether the thresholds wait for the temperature, having found no way down.
     thresholds_wait: bool = False
-    #: Whether screened rejection was tried, and found too slow.
-    screening_failed: bool = False
 
     @classmethod
     def initial(cls, target: Target) -> "Tuning":

@@ -19,7 +19,6 @@ from pymc_nonempirical.smc.evaluation import (
     log_tilt,
 )
 from pymc_nonempirical.smc.particles import LOG_LIKELIHOOD, LOG_PRIOR
-from pymc_nonempirical.smc.screen import chance_of_evaluation
 
 # Counts are integers, so `_refresh`'s fractions are counted in this unit.
 REFRESHED_UNIT = 2.0**-24
@@ -50,18 +49,14 @@ def fill(
     limits: np.ndarray,
     until_admitted: bool,
     starts: np.ndarray,
-    screen: tuple,
     seeds: np.ndarray,
     rows: np.ndarray,
     all_counts: np.ndarray,
 ) -> float:
     """Evaluate given positions, or draws from the prior if none are given."""
-    machine, limits, screen, rows, all_counts = borrowed(
-        (machine, limits, screen, rows, all_counts)
-    )
+    machine, limits, rows, all_counts = borrowed((machine, limits, rows, all_counts))
     density, prior, dimension, _, rng, rng_state, branches, stop, allowance, culprit = machine
-    screened, guess, warp, weights, cutoff, floor = screen
-    counts, chance = all_counts[0], 1.0
+    counts = all_counts[0]
     for walker in range(len(seeds)):
         reseed(rng_state, seeds[walker])
         for kept in range(rows.shape[1]):
@@ -75,13 +70,6 @@ def fill(
                     _copy(starts[walker], position)
                 elif _draw(prior, position, limits, rng) == ABORTED:
                     return ABORTED
-                if guess:
-                    log_guess = call(guess, (position, warp, weights))
-                    chance = chance_of_evaluation(log_guess, cutoff, floor)
-                    if rng.random() >= chance:
-                        continue
-                if screened:
-                    row[-1] = chance
                 status = evaluate(density, dimension, branches, limits, row, counts, rng)
                 # A given position may lie far outside the prior, where a bad index is no bug.
                 if status == ABORTED or (status == OUT_OF_RANGE and not len(starts)):
