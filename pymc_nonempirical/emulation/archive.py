@@ -30,7 +30,9 @@ class Archive:
     @cached_property
     def call(self) -> np.dtype:
         inputs = ("inputs", float, (sum(self.input_widths),))
-        return np.dtype([*self.returned.descr, inputs, ("origin", float)])
+        # Each round's calls are a sample of the prior with these weights.
+        drawn = [(name, float) for name in ("origin", "round", "log_weight")]
+        return np.dtype([*self.returned.descr, inputs, *drawn])
 
     def calls(self, returned: np.ndarray, inputs: np.ndarray, origin: int) -> np.ndarray:
         """Return the calls of a job."""

@@ -1,25 +1,33 @@
-"""How many calls to make next: to teach the emulator, or for the sample that counts."""
+"""What to do next: teach the emulator at which levels, draw the sample that counts, or give up."""
 
 from dataclasses import replace
 from math import ceil
 
+import numpy as np
+
+from pymc_nonempirical.emulation.proposal import Verdict
+from pymc_nonempirical.smc.resampling import effective_size
 from pymc_nonempirical.smc.state import Learning
 
-# The effective size to aim for, as a share of the draws, and the least one that is accepted.
-AIM, LEAST, FEWEST_DRAWS = 0.45, 0.25, 300
+# The effective size to aim for, and the least to plan for, as shares of the draws.
+AIM, LEAST = 0.45, 0.25
 # To reach the aim, the sample may have this many calls for each draw.
 MOST_PER_DRAW = 1.4
 # A batch has this many calls, more for each input, and grows with the calls made so far. Its size
 # is a multiple of the last number, which keeps the usual numbers of workers busy.
-FIRST_BATCH, PER_INPUT, GROWTH, MULTIPLE = 64, 24, 0.25, 32
+FIRST_BATCH, PER_INPUT, GROWTH, MULTIPLE = 64, 24, 0.15, 32
 # An efficiency counts as measured if its batch had this effective size.
-MEASURED = 25
+MEASURED = 20
+# A call is heavy if it stands for this many effective draws.
+HEAVY = 12
 # Learning goes on while it has taken under this share of the calls that a poor emulator wastes.
 PATIENCE = 0.25
-# It ends at this many calls. Below this efficiency, the ordinary engine needs no more calls.
-MOST_LEARNING, LEAST_EFFICIENCY = 6000, 0.02
-# A sample may fall this far short of its plan. After so many that fell further, emulation ends.
-SHORTFALL, MOST_SAMPLES = 0.6, 3
+# Below this efficiency, or beyond these calls for learning, the ordinary engine does as well.
+LEAST_EFFICIENCY, MOST_LEARNING = 0.02, 30_000
+# A sample must reach this share of its planned effective size, or of the least one.
+SHORTFALL, SHORTFALL_OF_LEAST = 0.6, 0.8
+# Emulation ends after so many batches in a row that get no further, or samples that fall short.
+MOST_STALLS, MOST_SAMPLES = 6, 4
 
 
 def batch_size(inputs: int, spent: float) -> int:
@@ -27,40 +35,52 @@ def batch_size(inputs: int, spent: float) -> int:
     return MULTIPLE * ceil(max(FIRST_BATCH + PER_INPUT * inputs, GROWTH * spent) / MULTIPLE)
 
 
-def sample_size(draws: int, efficiency: float) -> int:
+def sample_size(draws: float, efficiency: float) -> int:
     """Return the number of calls in the sample that counts."""
-    draws = max(draws, FEWEST_DRAWS)
     wanted = max(min(AIM / efficiency, MOST_PER_DRAW), LEAST / efficiency) * draws
     return MULTIPLE * ceil(wanted / MULTIPLE)
 
 
-def is_enough(learning: Learning, draws: int, effective: float) -> bool:
-    """Say whether a sample of some effective size bears out its plan."""
-    return effective >= SHORTFALL * min(
-        learning.planned * learning.efficiency, LEAST * max(draws, FEWEST_DRAWS) / 0.75
+def is_enough(learning: Learning, draws: float, weights: np.ndarray, is_noisy: bool) -> bool:
+    """Say whether the weights of a sample bear out its plan."""
+    planned = learning.planned * learning.efficiency
+    least = min(SHORTFALL * planned, SHORTFALL_OF_LEAST * LEAST * draws)
+    # A heavy call has found a region that the emulator should learn before anything counts.
+    is_surprise = (
+        not (is_noisy or learning.samples) and weights.max() * planned > HEAVY * weights.sum()
     )
+    return effective_size(weights) >= least and not is_surprise
 
 
 def after_batch(
-    learning: Learning, draws: int, size: int, efficiency: float, spent: float
+    learning: Learning, draws: float, size: int, verdict: Verdict, depth: int
 ) -> Learning:
-    """Take in the efficiency that a batch showed, and plan the sample if learning pays no more."""
-    samples = learning.samples + bool(learning.planned)
-    is_measured = efficiency * size >= MEASURED and efficiency >= LEAST_EFFICIENCY
-    efficiency, planned = efficiency * is_measured, 0
-    if is_measured:
-        needed = lambda efficiency: AIM * max(draws, FEWEST_DRAWS) / max(efficiency, 1e-9)
-        waste, gain = (
-            needed(efficiency) - needed(1),
-            needed(learning.efficiency) - needed(efficiency),
-        )
-        pays = min(gain, waste / 4) > size or spent < PATIENCE * waste or bool(learning.planned)
-        planned = 0 if pays and spent < MOST_LEARNING else sample_size(draws, efficiency)
-    return replace(learning, efficiency=efficiency, planned=planned, samples=samples)
+    """Take in what a batch showed, and plan the sample if learning pays no more.
 
-
-def is_hopeless(learning: Learning, spent: float) -> bool:
-    """Say whether to leave the model to the ordinary engine."""
-    return learning.samples >= MOST_SAMPLES or (
-        spent >= MOST_LEARNING * (1 + learning.samples) and not learning.planned
+    ``depth`` is the number of levels that the calls covered before it.
+    """
+    is_trusted = verdict.is_final and (verdict.is_right or not learning.may_leap)
+    is_measured = verdict.efficiency >= max(MEASURED / size, LEAST_EFFICIENCY)
+    efficiency, planned = verdict.efficiency * (is_measured and is_trusted), 0
+    if efficiency:
+        needed = lambda efficiency: AIM * draws / max(efficiency, 1e-9)
+        waste = needed(efficiency) - needed(1)
+        gain = min(needed(learning.efficiency) - needed(efficiency), waste / 4)
+        pays = gain > size or learning.spent < PATIENCE * waste or learning.planned
+        planned = 0 if pays else sample_size(draws, efficiency)
+    return replace(
+        learning,
+        may_leap=verdict.is_right,
+        depth=max(depth, learning.depth),
+        shares=verdict.shares,
+        efficiency=efficiency,
+        planned=planned,
+        stalls=0 if efficiency or depth > learning.depth else learning.stalls + 1,
+        samples=learning.samples + bool(learning.planned),
     )
+
+
+def is_hopeless(learning: Learning) -> bool:
+    """Say whether to leave the model to the ordinary engine."""
+    is_endless = learning.spent >= MOST_LEARNING and not (learning.planned or learning.samples)
+    return is_endless or learning.stalls >= MOST_STALLS or learning.samples >= MOST_SAMPLES

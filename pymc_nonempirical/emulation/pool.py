@@ -34,16 +34,21 @@ def log_ratios(particles: np.ndarray, level: Level) -> np.ndarray:
     return np.where(is_inside, tempered + level.log_boost(particles), -np.inf)
 
 
+def log_reference_ratios(reference: np.ndarray, particles: np.ndarray) -> np.ndarray:
+    """Return the log of a reference's density over the prior's."""
+    return log_references(reference, positions_of(particles)) - particles["log_prior"]
+
+
 def pool_of(states: Sequence[State]) -> Pool:
     """Weight the particles of some stages by the balance heuristic (Veach and Guibas 1995)."""
     particles = possible(np.concatenate([state.particles for state in states]))
     ratios = np.array([log_ratios(particles, state.level) for state in states])
-    references = [state.attempt.reference for state in states if len(state.attempt.reference)]
-    if references:
-        tilt = log_references(references[0], positions_of(particles)) - particles["log_prior"]
-        for row, state in zip(ratios, states, strict=True):
-            if len(state.attempt.reference) and state.level.temperature < 1:
-                row += (1 - state.level.temperature) * tilt
+    tilts: dict[int, np.ndarray] = {}
+    for row, state in zip(ratios, states, strict=True):
+        if len(reference := state.attempt.reference) and state.level.temperature < 1:
+            if id(reference) not in tilts:
+                tilts[id(reference)] = log_reference_ratios(reference, particles)
+            row += (1 - state.level.temperature) * tilts[id(reference)]
     log_counts = np.log([len(state.particles) for state in states])
     log_z, variances = np.transpose([state.evidence.estimate for state in states])
     phases = np.array([state.phase for state in states])

@@ -74,7 +74,7 @@ def named_values(
 def needing_the_same_simulation(
     named: Mapping[Key, Variable], density: Sequence[Variable], expensive: set[Apply]
 ) -> dict[Key, Variable]:
-    """Return the values that must travel with a particle, as a second run might differ or be slow."""
+    """Return the values that travel with a particle, as a second run might differ or be slow."""
     simulations = expensive | {
         node for node in toposort(density) if is_random(node) or runs_in_python(node)
     }

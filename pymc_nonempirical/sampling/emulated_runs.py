@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pymc_nonempirical.emulation.pool import Pool, pool_of
 from pymc_nonempirical.errors import CalibrationError, UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling.chains import Chain, run_chains
@@ -43,15 +42,15 @@ class _RecordingChain(Chain):
         return [self.stages[0], *last[:: -1 - len(last) // MOST_STAGES]]
 
 
-def sample_pool(
+def sample_stages(
     model: CompiledModel,
     settings: Settings,
     hints: np.ndarray,
     rng: np.random.Generator,
     cores: int,
     watch: Callable[[], None],
-) -> Pool:
-    """Return the particles of a run, or of as many stages as an emulator's errors let it make.
+) -> list[State]:
+    """Return the stages of a run, or as many as an emulator's errors let it make.
 
     ``watch`` may raise `UnfinishedError` to stop it.
     """
@@ -70,4 +69,4 @@ def sample_pool(
             with suppress(CalibrationError):
                 while not chains[0].done:
                     chains[0].advance(settings, alone)
-    return pool_of([state for chain in chains for state in chain.trusted_stages()])
+    return [state for chain in chains for state in chain.trusted_stages()]

@@ -17,29 +17,32 @@ from scipy.special import logsumexp
 from pymc_nonempirical.diagnostics.groups import CALLS, group_of, has_group
 from pymc_nonempirical.emulation import plan
 from pymc_nonempirical.emulation.archive import FROM_PRIOR, INHERITED, PROPOSED
+from pymc_nonempirical.emulation.coverage import Coverage, coverage_of
 from pymc_nonempirical.emulation.draws import finished_chains
-from pymc_nonempirical.emulation.pool import Pool, log_ratios
-from pymc_nonempirical.emulation.proposal import Proposal, best_shares, proposal_for
+from pymc_nonempirical.emulation.pool import Pool, log_ratios, pool_of
+from pymc_nonempirical.emulation.proposal import Proposal, judge, proposal_for
 from pymc_nonempirical.errors import UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.emulated import Emulators
 from pymc_nonempirical.model.start import Start
 from pymc_nonempirical.sampling.dispatch import Dispatcher
-from pymc_nonempirical.sampling.emulated_runs import sample_pool
+from pymc_nonempirical.sampling.emulated_runs import sample_stages
 from pymc_nonempirical.sampling.reading import Reading
+from pymc_nonempirical.smc.annealing import draw_prior
+from pymc_nonempirical.smc.attempt import Attempt
 from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.jobs import Job, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.particles import as_particles, positions_of
-from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
+from pymc_nonempirical.smc.resampling import relative_weights, resample
 from pymc_nonempirical.smc.settings import Context, Settings
 from pymc_nonempirical.smc.state import Learning, State
 
 # An emulator needs this many calls that work, and more for each input, within so many batches.
 FEWEST_WORKING, PER_INPUT, MOST_PRIOR_BATCHES = 20, 4, 5
-# Inherited calls are dropped after a batch of less than this efficiency.
-INHERITED_EFFICIENCY = 0.2
-# The particles of an emulated chain while learning, and for the sample; and its draws for each call.
+# Fewer draws than this would leave the evidence too rough.
+FEWEST_DRAWS = 300
+# An emulated chain's particles while learning and for the sample, and its draws for each call.
 LEARNING_PARTICLES, SAMPLE_PARTICLES, DRAWS_PER_CALL = 400, 1000, 2
 # The shares of its planned size that a sample may have, if other samples serve it too.
 TOP_UPS = np.linspace(0.05, 1, 20)
@@ -92,66 +95,91 @@ class Emulation:
         self.emulators = Emulators(self.calls.simulations, self.calls.output_shapes)
         self._emulated: dict[bool, CompiledModel] = {}
         thresholds = np.where(self.calls.is_cheap, 0, np.inf)
-        #: The level that a call is made at, and the same with the emulated model's extra constraint.
+        #: The level that calls are made at, and the same in the emulated model.
         self.level = Level(self.model.target.prior_level().temperature, thresholds)
         self.widest = self.level._replace(thresholds=np.append(thresholds, np.inf))
 
     def advance(self, context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
         """Make one round, after which the chains may be done, or left to the ordinary engine."""
-        learning, draws = states[0].learning, context.settings.draws * len(states)
+        learning = states[0].learning
         context = context._replace(rng=context.rng.spawn(learning.rounds + 1)[-1])
         calls = self._archived(learning)
         is_ready = calls["works"].sum() >= FEWEST_WORKING + PER_INPUT * self.inputs
-        if plan.is_hopeless(learning, learning.spent) or (
-            not is_ready and learning.rounds >= MOST_PRIOR_BATCHES
-        ):
+        if plan.is_hopeless(learning) or (not is_ready and learning.rounds >= MOST_PRIOR_BATCHES):
             first, *others = prepare(context, states, hints)
             return [replace(first, history=first.history.charged(learning.spent)), *others]
-
-        size = learning.planned or plan.batch_size(self.inputs, learning.spent)
         if not is_ready:
-            batch, counts = self._call(context, self._from_prior(context, size), FROM_PRIOR)
-            learning = learning.after(np.concatenate([calls, batch]), counts)
-            return [replace(states[0], learning=learning), *states[1:]]
+            return [
+                replace(states[0], learning=self._call_prior(context, learning, calls)),
+                *states[1:],
+            ]
 
+        draws = context.settings.effort * max(context.settings.draws * len(states), FEWEST_DRAWS)
+        size = learning.planned or plan.batch_size(self.inputs, learning.spent)
         emulated = self._fit(calls)
-        particles = SAMPLE_PARTICLES if learning.planned else LEARNING_PARTICLES
-        given = context.settings
-        settings = replace(
-            given, draws=DRAWS_PER_CALL * size, particles=given.particles or particles
-        )
-        pool = sample_pool(emulated, settings, hints, context.rng, self.cores, self._watch)
-        proposal = proposal_for(pool, self.widest, learning.shares, context.rng)
+        coverage = coverage_of(calls, context.target, self.level, self.inputs, context.rng)
+        pool, proposal = self._propose(context, emulated, learning, coverage, size, hints)
         if learning.planned and self.inheritance.samples:
             size = self._top_up(pool, proposal, size, context.rng)
         picked = proposal.draw(pool, size, context.rng)
-        batch, counts = self._call(context, positions_of(picked), PROPOSED)
-        log_ratio, final = proposal.log_ratio(picked), self.model.target.final_level()
+        batch, counts = self._call(context, positions_of(picked), PROPOSED, learning)
+        batch["log_weight"] = -proposal.log_ratio(picked)
         after = learning.after(np.concatenate([calls, self._distinct(batch)]), counts)
 
         if learning.planned:
-            sample = Sample(
-                batch, partial(self._log_intensity, emulated, self.emulators.tables, proposal, size)
-            )
-            counted, log_weights = self._weighted(emulated, sample, log_ratio + np.log(size))
-            if plan.is_enough(learning, draws, effective_size(relative_weights(log_weights))):
-                self.inheritance.samples += [sample] * (not self.model.target.is_noisy)
-                prior = calls["particle"][
-                    (calls["origin"] == FROM_PRIOR) & ~self.calls.is_cheap.any()
-                ]
-                ends = (after, counts, prior, counted, log_weights, pool.variance)
-                return finished_chains(context, len(states), *ends)
+            drawn_by = (emulated, self.emulators.tables, proposal, size)
+            sample = Sample(batch, partial(self._log_intensity, *drawn_by))
+            counted, log_weights = self._weighted(emulated, sample)
+            if plan.is_enough(
+                learning, draws, relative_weights(log_weights), context.target.is_noisy
+            ):
+                self.inheritance.samples += [sample] * (not context.target.is_noisy)
+                is_prior = (calls["origin"] == FROM_PRIOR) & ~self.calls.is_cheap.any()
+                ends = (calls["particle"][is_prior], counted, log_weights, pool.variance)
+                return finished_chains(context, len(states), after, counts, *ends)
 
-        log_weights = log_ratios(batch["particle"], final) - log_ratio
-        shares, efficiency = best_shares(proposal, picked, log_weights)
-        after = plan.after_batch(
-            replace(after, shares=shares), draws, size, efficiency, after.spent
-        )
-        if efficiency < INHERITED_EFFICIENCY and (calls["origin"] == INHERITED).any():
+        verdict = judge(proposal, picked, batch["particle"])
+        after = plan.after_batch(after, draws, size, verdict, coverage.depth)
+        if not verdict.is_right and (calls["origin"] == INHERITED).any():
             # The simulator may have been edited, and only the prior shows what else has changed.
-            drawn, counts = self._call(context, self._from_prior(context, size), FROM_PRIOR)
-            after = after.after(np.concatenate([drawn, self._distinct(batch)]), counts)
+            fresh = replace(after, may_leap=True, planned=0)
+            after = self._call_prior(context, fresh, self._distinct(batch))
         return [replace(states[0], learning=after), *states[1:]]
+
+    def _propose(
+        self,
+        context: Context,
+        emulated: CompiledModel,
+        learning: Learning,
+        coverage: Coverage,
+        size: int,
+        hints: np.ndarray,
+    ) -> tuple[Pool, Proposal]:
+        """Sample the emulated model and the fitted density, and return how to pick among them."""
+        _, given, rng, _ = context
+        particles = given.particles or (
+            SAMPLE_PARTICLES if learning.planned else LEARNING_PARTICLES
+        )
+        settings = replace(given, draws=DRAWS_PER_CALL * size, particles=particles)
+        stages = sample_stages(emulated, settings, hints, rng, self.cores, self._watch)
+        if len(coverage.reference):
+            start = stages[0].restarted(emulated.target, Attempt(reference=coverage.reference))
+            run = Context(emulated.target, settings, rng, emulated.run)
+            stages.append(draw_prior(run, start, 2 * DRAWS_PER_CALL * size))
+        horizon = emulated.target.final_level()
+        if not (learning.may_leap or learning.planned or coverage.horizon.is_final):
+            horizon = coverage.horizon._replace(
+                thresholds=np.append(coverage.horizon.thresholds, np.inf)
+            )
+        pool = pool_of(stages)
+        return pool, proposal_for(
+            pool, (self.widest, horizon), coverage.reference, learning.shares, rng
+        )
+
+    def _call_prior(self, context: Context, learning: Learning, kept: np.ndarray) -> Learning:
+        positions = self._from_prior(context, plan.batch_size(self.inputs, 0))
+        batch, counts = self._call(context, positions, FROM_PRIOR, learning)
+        return learning.after(np.concatenate([batch, kept]), counts)
 
     def _archived(self, learning: Learning) -> np.ndarray:
         if learning.rounds:
@@ -170,21 +198,15 @@ class Emulation:
         if not len(names):
             return self.model.draw(count, context.rng)
         cheap, rng = self.reading.without_simulators(list(names)), context.rng
-        pool = sample_pool(
-            cheap,
-            Settings(count),
-            np.empty((0, cheap.target.dimension)),
-            rng,
-            self.cores,
-            self._watch,
-        )
+        hints = np.empty((0, cheap.target.dimension))
+        pool = pool_of(sample_stages(cheap, Settings(count), hints, rng, self.cores, self._watch))
         weights = relative_weights(
             pool.log_weights + log_ratios(pool.particles, cheap.target.final_level())
         )
         return positions_of(pool.particles[resample(weights + 1e-300, count, rng)])
 
     def _call(
-        self, context: Context, positions: np.ndarray, origin: int
+        self, context: Context, positions: np.ndarray, origin: int, learning: Learning
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the call at each position, and the counts. Only a noisy model is asked twice."""
         asked, which = positions, np.arange(len(positions))
@@ -193,11 +215,18 @@ class Emulation:
         seeds = walker_seeds(context.rng, len(asked))
         outcome = context.run(Job("call", self.level, seeds, self.archive.returned, asked))
         calls = self.archive.calls(outcome.results[:, 0], self.calls.inputs(asked), origin)
+        calls["round"] = learning.rounds
         return calls[which], outcome.counts
 
     def _distinct(self, calls: np.ndarray) -> np.ndarray:
-        _, first = np.unique(calls["inputs"], axis=0, return_index=True)
-        return calls if self.model.target.is_noisy else calls[np.sort(first)]
+        """Return each call once, with the weight of all its copies."""
+        if self.model.target.is_noisy:
+            return calls
+        positions = calls["particle"]["position"]
+        _, first, copies = np.unique(positions, axis=0, return_index=True, return_counts=True)
+        calls = calls[first]
+        calls["log_weight"] += np.log(copies)
+        return calls[np.argsort(first)]
 
     def _fit(self, calls: np.ndarray) -> CompiledModel:
         """Return the emulated model, with emulators that are fitted on some calls."""
@@ -230,18 +259,17 @@ class Emulation:
         sharpest = log_ratios(pool.particles, proposal.levels[0])
         picked = resample(relative_weights(pool.log_weights + sharpest), JUDGES, rng)
         judges, sharpest = pool.particles[picked], sharpest[picked]
-        own = np.exp(proposal.log_ratio(judges) - sharpest + proposal.log_z[0])
+        own = np.exp(proposal.log_ratio(judges) - sharpest + proposal.log_z[1])
         earlier = np.exp(
-            self._earlier_intensity(positions_of(judges)) - sharpest + proposal.log_z[0]
+            self._earlier_intensity(positions_of(judges)) - sharpest + proposal.log_z[1]
         )
         variances = np.mean(1 / (earlier + size * TOP_UPS[:, None] * own), axis=1)
         return round(size * TOP_UPS[np.argmax(variances <= np.mean(1 / (size * own)))])
 
-    def _weighted(
-        self, emulated: CompiledModel, sample: Sample, log_intensity: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _weighted(self, emulated: CompiledModel, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """Return the particles of all samples, with weights that add up to the evidence."""
         particles = sample.calls["particle"]
+        log_intensity = np.log(len(particles)) - sample.calls["log_weight"]
         if self.inheritance.samples:
             old = np.concatenate([each.calls for each in self.inheritance.samples])
             old = self._replayed(emulated, old[old["works"] > 0])

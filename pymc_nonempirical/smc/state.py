@@ -66,12 +66,17 @@ class Learning:
     #: The archive, as rows of floats, and the counts of all its rounds.
     calls: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     counts: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64))
+    #: Whether the next proposal may go beyond the levels that the calls cover, and their number.
+    may_leap: bool = True
+    depth: int = 0
     #: The share of each level in the next proposal, and the effective draws expected of a call.
     shares: np.ndarray = field(default_factory=lambda: np.empty(0))
     efficiency: float = 0.0
     #: The size of the next round if it is to count, and the number of those that fell short.
     planned: int = 0
     samples: int = 0
+    #: The batches in a row that got no further.
+    stalls: int = 0
 
     @property
     def spent(self) -> int:
