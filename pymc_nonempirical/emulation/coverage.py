@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nonempirical.emulation.archive import INHERITED
+from pymc_nonempirical.emulation.ladder import JUDGES, KEEP, MOST_LEVELS
 from pymc_nonempirical.emulation.pool import log_ratios
-from pymc_nonempirical.emulation.proposal import JUDGES, KEEP, MOST_LEVELS
 from pymc_nonempirical.smc import schedule
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves.generic import spaces_for

@@ -16,6 +16,8 @@ MOST_PER_DRAW = 1.4
 # A batch has this many calls, more for each input, and grows with the calls made so far. Its size
 # is a multiple of the last number, which keeps the usual numbers of workers busy.
 FIRST_BATCH, PER_INPUT, GROWTH, MULTIPLE = 64, 24, 0.15, 32
+# Forecasts assume this efficiency until one is measured.
+USUAL_EFFICIENCY = 0.6
 # An efficiency counts as measured if its batch had this effective size.
 MEASURED = 20
 # A call is heavy if it stands for this many effective draws.
@@ -39,6 +41,13 @@ def sample_size(draws: float, efficiency: float) -> int:
     """Return the number of calls in the sample that counts."""
     wanted = max(min(AIM / efficiency, MOST_PER_DRAW), LEAST / efficiency) * draws
     return MULTIPLE * ceil(wanted / MULTIPLE)
+
+
+def calls_left(learning: Learning, draws: float, done: int, under_way: int) -> float:
+    """Forecast the calls still to come, given those of the present round."""
+    if learning.planned:
+        return (under_way or learning.planned) - done
+    return under_way - done + sample_size(draws, learning.efficiency or USUAL_EFFICIENCY)
 
 
 def is_enough(learning: Learning, draws: float, weights: np.ndarray, is_noisy: bool) -> bool:

@@ -10,6 +10,7 @@ from pymc_nonempirical.smc.evidence import Estimate, log_mean_exp
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.particles import positions_of, possible
 from pymc_nonempirical.smc.reference import log_references
+from pymc_nonempirical.smc.resampling import relative_weights
 from pymc_nonempirical.smc.state import Phase, State
 
 # The evidences of the levels in between are made to agree with the weights this many times.
@@ -25,6 +26,9 @@ class Pool(NamedTuple):
     log_weights: np.ndarray
     #: The variance of the log of the weights' scale near the posterior.
     variance: float
+
+    def weights_at(self, level: Level) -> np.ndarray:
+        return relative_weights(self.log_weights + log_ratios(self.particles, level))
 
 
 def log_ratios(particles: np.ndarray, level: Level) -> np.ndarray:

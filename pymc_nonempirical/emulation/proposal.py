@@ -9,19 +9,18 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_nonempirical.emulation.pool import Pool, log_ratios, log_reference_ratios, spatial_order
-from pymc_nonempirical.smc import schedule
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 
-# Each level keeps this share of the last one's effective size, as judged by this many particles.
-KEEP, JUDGES, MOST_LEVELS = 0.5, 1000, 60
-# Between the last two levels come these shares of the softer one's thresholds and heat.
-FINE_STEPS = (0.3, 0.08)
-# Whatever the calls say, these shares are spread over all levels and given to the fitted density.
-DEFENSIVE, FOR_THE_FITTED = 0.08, 0.08
-# Only the prior finds what no emulator suspects. Its share lies between the first two figures, and
-# is otherwise the third times its own efficiency, since a rare posterior is beyond its help.
-FOR_THE_PRIOR = 0.04, 0.25, 2.5
+# The parts of a mixture: a fitted density, the tails of the sharpest level, then the levels.
+FITTED, TAILS, SHARPEST = range(3)
+# Whatever the calls say, these shares go to the first two parts, and to all levels together.
+FOR_THE_FITTED, FOR_THE_TAILS, FOR_THE_LEVELS = 0.06, 0.15, 0.07
+# The tails weigh a particle by this power of its largest standard score, up to this score.
+TAIL_POWER, FURTHEST = 4, 10
+# Only the prior finds what no emulator suspects. Within some bounds, its share is a multiple of its
+# own efficiency, since a rare posterior is beyond its help.
+FOR_THE_PRIOR, PRIOR_FACTOR = (0.03, 0.22), 2.2
 # Until the calls say more, each level has this share of the next sharper one's.
 FIRST_DECAY = 0.75
 # Calls with this effective size get half of the say.
@@ -31,20 +30,25 @@ LEAST_OVERLAP = 0.7
 
 
 class Proposal(NamedTuple):
-    """A fitted density and levels from the sharpest to the softest, with evidences and shares."""
+    """A mixture of densities, each of which is known relative to the prior."""
 
     reference: np.ndarray
+    #: From the sharpest to the softest.
     levels: list[Level]
-    log_z: np.ndarray
-    #: The shares that are fixed, and the rest.
-    defence: np.ndarray
-    chosen: np.ndarray
+    #: The mean and the standard deviation of each coordinate at the sharpest level.
+    moments: tuple[np.ndarray, np.ndarray]
+    #: Each part's evidence, the share that it is sure of, and its share of the rest.
+    log_z: np.ndarray = np.zeros(1)
+    defence: np.ndarray = np.empty(0)
+    chosen: np.ndarray = np.empty(0)
 
     def by_part(self, particles: np.ndarray) -> np.ndarray:
         """Return each part's log density over the prior's, at particles of the emulated model."""
         ratios = [log_ratios(particles, level) for level in self.levels]
         tilt = log_reference_ratios(self.reference, particles) if len(self.reference) else 0
-        return np.transpose([ratios[-1] + tilt, *ratios]) - self.log_z
+        scores = np.abs(particles["position"] - self.moments[0]) / self.moments[1]
+        outlying = TAIL_POWER * np.log(scores.max(axis=1).clip(1, FURTHEST))
+        return np.transpose([ratios[-1] + tilt, ratios[0] + outlying, *ratios]) - self.log_z
 
     def shares(self, chosen: np.ndarray) -> np.ndarray:
         return self.defence + (1 - self.defence.sum()) * chosen
@@ -72,59 +76,29 @@ class Verdict(NamedTuple):
 
 
 def proposal_for(
-    pool: Pool,
-    ends: tuple[Level, Level],
-    reference: np.ndarray,
-    learned: np.ndarray,
-    rng: np.random.Generator,
+    pool: Pool, levels: list[Level], reference: np.ndarray, learned: np.ndarray
 ) -> Proposal:
-    """Return a mixture of the levels between two, with the shares of a `Verdict` if there is one."""
-    levels, horizon = [ends[0]], ends[1]
-    is_short = lambda level: (
-        level.temperature < horizon.temperature or (level.thresholds > horizon.thresholds).any()
-    )
-    weights_at = lambda level: relative_weights(
-        pool.log_weights + log_ratios(pool.particles, level)
-    )
-    while is_short(levels[-1]) and len(levels) < MOST_LEVELS:
-        judges = pool.particles[resample(weights_at(levels[-1]), JUDGES, rng)]
-        temperature, thresholds, *_ = schedule.next_level(judges, levels[-1], KEEP)
-        level = Level(
-            min(temperature, horizon.temperature), np.maximum(thresholds, horizon.thresholds)
-        )
-        is_stuck = level.temperature == levels[-1].temperature and np.array_equal(
-            level.thresholds, levels[-1].thresholds
-        )
-        if not weights_at(level := horizon if is_stuck else level).any():
-            break
-        levels.append(level)
-    if len(levels) > 1 and levels[-1].is_final:
-        levels[-1:-1] = [_between(pool, levels[-2], share) for share in FINE_STEPS]
-
-    count, sharpest = len(levels), weights_at(levels[-1])
-    unscaled = Proposal(reference, levels[::-1], np.zeros(1 + count), np.empty(0), np.empty(0))
-    ratios = unscaled.by_part(pool.particles)
+    """Return a mixture of some levels, with the shares of a `Verdict` if there is one."""
+    positions, weights = pool.particles["position"], pool.weights_at(levels[0])
+    mean = np.average(positions, axis=0, weights=weights)
+    sd = np.sqrt(np.average(np.square(positions - mean), axis=0, weights=weights)) + 1e-300
+    proposal = Proposal(reference, levels, (mean, sd))
+    ratios = proposal.by_part(pool.particles)
     log_z = logsumexp(ratios + pool.log_weights[:, None], axis=0)
-    is_inside = sharpest > 0
-    moment = logsumexp(np.log(sharpest[is_inside] / sharpest.sum()) + ratios[is_inside, 1])
-    least, most, factor = FOR_THE_PRIOR
-    defence = np.append(FOR_THE_FITTED, np.full(count, DEFENSIVE / count))
-    defence[-1] += np.clip(factor * np.exp(log_z[1] - log_z[-1] - moment), least, most)
-    chosen = _first_shares(1 + count)
+    moment = logsumexp(2 * ratios[:, SHARPEST] + pool.log_weights)
+    priors_efficiency = np.exp(2 * log_z[SHARPEST] - log_z[-1] - moment)
+
+    defence = np.full(len(log_z), FOR_THE_LEVELS / len(levels))
+    defence[[FITTED, TAILS]] = FOR_THE_FITTED, FOR_THE_TAILS
+    defence[-1] += np.clip(PRIOR_FACTOR * priors_efficiency, *FOR_THE_PRIOR)
+    chosen = _first_shares(len(levels))
     if len(learned):
-        chosen = np.bincount(np.arange(len(learned)).clip(max=count), learned, 1 + count)
-    return Proposal(reference, levels[::-1], log_z, defence, chosen)
-
-
-def _between(pool: Pool, level: Level, share: float) -> Level:
-    discrepancies = pool.particles["discrepancies"]
-    is_near = (discrepancies <= level.thresholds) & np.isfinite(discrepancies)
-    thresholds = np.max(discrepancies, axis=0, where=is_near, initial=0)
-    return Level(1 - share * (1 - level.temperature), share * thresholds)
+        chosen = np.bincount(np.arange(len(learned)).clip(max=len(log_z) - 1), learned, len(log_z))
+    return proposal._replace(log_z=log_z, defence=defence, chosen=chosen)
 
 
 def _first_shares(count: int) -> np.ndarray:
-    shares = FIRST_DECAY ** np.arange(count) + 1 / count
+    shares = np.concatenate([[0.5, 0.1], FIRST_DECAY ** np.arange(count) + 1 / count])
     return shares / shares.sum()
 
 
@@ -135,7 +109,7 @@ def judge(proposal: Proposal, emulated: np.ndarray, true: np.ndarray) -> Verdict
     truths = [
         log_ratios(true, each._replace(thresholds=each.thresholds[:-1])) for each in proposal.levels
     ]
-    for guess, truth in zip(proposal.by_part(emulated).T[:0:-1], truths[::-1], strict=True):
+    for guess, truth in zip(proposal.by_part(emulated).T[SHARPEST:], truths, strict=True):
         pair = [relative_weights(each - log_ratio) for each in (guess, truth)]
         overlap = np.minimum(*(each / (each.sum() + 1e-300) for each in pair)).sum()
         is_right &= bool(overlap >= LEAST_OVERLAP)
@@ -147,7 +121,7 @@ def _best_shares(
     proposal: Proposal, emulated: np.ndarray, log_weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Minimise the weights' second moment, which is convex in the shares (He and Owen 2014)."""
-    weights, shares = relative_weights(log_weights), _first_shares(len(proposal.chosen))
+    weights, shares = relative_weights(log_weights), _first_shares(len(proposal.levels))
     if not weights.any():
         return shares, 0.0
     ratios = np.exp(proposal.by_part(emulated) - proposal.log_ratio(emulated)[:, None])

@@ -19,8 +19,9 @@ from pymc_nonempirical.emulation import plan
 from pymc_nonempirical.emulation.archive import FROM_PRIOR, INHERITED, PROPOSED
 from pymc_nonempirical.emulation.coverage import Coverage, coverage_of
 from pymc_nonempirical.emulation.draws import finished_chains
+from pymc_nonempirical.emulation.ladder import ladder
 from pymc_nonempirical.emulation.pool import Pool, log_ratios, pool_of
-from pymc_nonempirical.emulation.proposal import Proposal, judge, proposal_for
+from pymc_nonempirical.emulation.proposal import SHARPEST, Proposal, judge, proposal_for
 from pymc_nonempirical.errors import UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.emulated import Emulators
@@ -107,7 +108,11 @@ class Emulation:
         is_ready = calls["works"].sum() >= FEWEST_WORKING + PER_INPUT * self.inputs
         if plan.is_hopeless(learning) or (not is_ready and learning.rounds >= MOST_PRIOR_BATCHES):
             first, *others = prepare(context, states, hints)
-            return [replace(first, history=first.history.charged(learning.spent)), *others]
+            history, learning = (
+                first.history.charged(learning.spent),
+                replace(learning, has_ended=True),
+            )
+            return [replace(first, history=history, learning=learning), *others]
         if not is_ready:
             return [
                 replace(states[0], learning=self._call_prior(context, learning, calls)),
@@ -172,9 +177,8 @@ class Emulation:
                 thresholds=np.append(coverage.horizon.thresholds, np.inf)
             )
         pool = pool_of(stages)
-        return pool, proposal_for(
-            pool, (self.widest, horizon), coverage.reference, learning.shares, rng
-        )
+        levels = ladder(pool, self.widest, horizon, rng)
+        return pool, proposal_for(pool, levels, coverage.reference, learning.shares)
 
     def _call_prior(self, context: Context, learning: Learning, kept: np.ndarray) -> Learning:
         positions = self._from_prior(context, plan.batch_size(self.inputs, 0))
@@ -200,9 +204,7 @@ class Emulation:
         cheap, rng = self.reading.without_simulators(list(names)), context.rng
         hints = np.empty((0, cheap.target.dimension))
         pool = pool_of(sample_stages(cheap, Settings(count), hints, rng, self.cores, self._watch))
-        weights = relative_weights(
-            pool.log_weights + log_ratios(pool.particles, cheap.target.final_level())
-        )
+        weights = pool.weights_at(cheap.target.final_level())
         return positions_of(pool.particles[resample(weights + 1e-300, count, rng)])
 
     def _call(
@@ -256,13 +258,10 @@ class Emulation:
 
     def _top_up(self, pool: Pool, proposal: Proposal, size: int, rng: np.random.Generator) -> int:
         """Return the fewest calls that, with the earlier samples, do as well as a whole sample."""
-        sharpest = log_ratios(pool.particles, proposal.levels[0])
-        picked = resample(relative_weights(pool.log_weights + sharpest), JUDGES, rng)
-        judges, sharpest = pool.particles[picked], sharpest[picked]
-        own = np.exp(proposal.log_ratio(judges) - sharpest + proposal.log_z[1])
-        earlier = np.exp(
-            self._earlier_intensity(positions_of(judges)) - sharpest + proposal.log_z[1]
-        )
+        judges = pool.particles[resample(pool.weights_at(proposal.levels[0]), JUDGES, rng)]
+        posterior = proposal.by_part(judges)[:, SHARPEST]
+        own = np.exp(proposal.log_ratio(judges) - posterior)
+        earlier = np.exp(self._earlier_intensity(positions_of(judges)) - posterior)
         variances = np.mean(1 / (earlier + size * TOP_UPS[:, None] * own), axis=1)
         return round(size * TOP_UPS[np.argmax(variances <= np.mean(1 / (size * own)))])
 

@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from pymc_nonempirical.emulation.plan import calls_left
 from pymc_nonempirical.errors import CalibrationWarning
 from pymc_nonempirical.sampling.chains import Chain
 from pymc_nonempirical.sampling.dispatch import Dispatcher
@@ -24,6 +25,7 @@ REFRESH_SECONDS = 0.25
 FIRST_ESTIMATE, FIRST_WARNING, TOO_LONG = 2, 30, 7200
 UNITS = ((86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))
 COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evals", "")
+CALL_COLUMNS = ("Emulator", "Calls", "Effective draws a call", "")
 
 
 class Clock:
@@ -33,11 +35,22 @@ class Clock:
         self.chains, self.settings, self.target = chains, settings, dispatcher.workers.model.target
         self.dispatcher, self._started, self._has_warned = dispatcher, time.monotonic(), False
 
+    @property
+    def is_emulating(self) -> bool:
+        return (
+            bool(self.dispatcher.workers.model.calls)
+            and not self.chains[0].state.learning.has_ended
+        )
+
     def seconds_left(self) -> float:
         """Return NaN until the pace is known."""
         spent, seconds = self.dispatcher.evaluations, time.monotonic() - self._started
         if not spent or seconds < FIRST_ESTIMATE:
             return np.nan
+        if self.is_emulating:
+            under_way = _under_way(self.chains[0])
+            draws = self.settings.effort * self.settings.draws * len(self.chains)
+            return calls_left(self.chains[0].state.learning, draws, *under_way) * seconds / spent
         left = [evaluations_left(self.target, self.settings, chain.state) for chain in self.chains]
         # A chain that has not started will need what the furthest one is heading for.
         whole = max(
@@ -53,7 +66,9 @@ class Clock:
         if (left := self.seconds_left()) > TOO_LONG:
             self._has_warned = True
             remedy = (
-                "A non-centred form of any hierarchy, or fewer parameters, would help"
+                "More workers would help, through `cores=` or `executor=`"
+                if self.is_emulating
+                else "A non-centred form of any hierarchy, or fewer parameters, would help"
                 if self.target.has_gradient
                 else "A faster model would help, as would `executor=` or, if it has many "
                 "parameters, writing it so that it has a gradient"
@@ -71,10 +86,34 @@ def _duration(seconds: float) -> str:
     return f"{seconds / unit:.0f} {name}"
 
 
+def _under_way(chain: Chain) -> tuple[int, int]:
+    """Return the walkers of the chain's present jobs that have finished, and all of them."""
+    done = [outcome.done for _, outcome in chain.pending]
+    return sum(int(each.sum()) for each in done), sum(map(len, done))
+
+
+def _table(columns: Sequence[str], seconds: float, left: float) -> Table:
+    caption = f"{seconds:.0f} s" + (f", about {_duration(left)} left" if left > 0 else "")
+    return Table(*columns, box=None, caption=caption, caption_justify="left")
+
+
+def calls_table(chain: Chain, seconds: float, left: float) -> Table:
+    """Return the one row of a run that emulates its model. The bar is for the round under way."""
+    table, learning, (done, size) = (
+        _table(CALL_COLUMNS, seconds, left),
+        chain.state.learning,
+        _under_way(chain),
+    )
+    phase = "done" if chain.done else "drawing" if learning.planned else "learning"
+    efficiency = f"{learning.efficiency:.2f}" if learning.efficiency else ""
+    bar = ProgressBar(total=max(size, 1), completed=done + chain.done, width=12)
+    table.add_row(phase, f"{learning.spent + done:,}", efficiency, bar)
+    return table
+
+
 def progress_table(chains: Sequence[Chain], seconds: float, left: float = np.nan) -> Table:
     """Return a row for each chain. The bar is for the stage under way."""
-    caption = f"{seconds:.0f} s" + (f", about {_duration(left)} left" if left > 0 else "")
-    table = Table(*COLUMNS, box=None, caption=caption, caption_justify="left")
+    table = _table(COLUMNS, seconds, left)
     for index, chain in enumerate(chains):
         state, history = chain.state, chain.state.history
         pending = [outcome for _, outcome in chain.pending]
@@ -102,9 +141,13 @@ def show_progress(
     chains: Sequence[Chain], enabled: bool, clock: Clock
 ) -> AbstractContextManager[Callable[[], None]]:
     """Show a table of the chains."""
-    return show_table(
-        lambda seconds: progress_table(chains, seconds, clock.seconds_left()), enabled
-    )
+
+    def table_at(seconds: float) -> Table:
+        if clock.is_emulating:
+            return calls_table(chains[0], seconds, clock.seconds_left())
+        return progress_table(chains, seconds, clock.seconds_left())
+
+    return show_table(table_at, enabled)
 
 
 @contextmanager

@@ -106,7 +106,7 @@ def _statistics(target: Target, chains: Sequence[Chain], draws: int) -> xr.Datas
     for name in () if target.has_evidence else EVIDENCE:
         columns[name][:] = np.nan
     stats = dict_to_dataset(columns, sample_dims=["chain"], check_conventions=False)
-    if chains[0].state.learning.rounds:
+    if chains[0].state.learning.rounds and not chains[0].state.learning.has_ended:
         picked = [chain.state.particles["position"][chain.draws(draws)] for chain in chains]
         stats["distinct_draws"] = len(np.unique(np.concatenate(picked), axis=0))
     if target.has_likelihood:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nonempirical.smc.autocorrelation import Autocorrelation, measure_autocorrelation
+from pymc_nonempirical.smc.branches import effective_thresholds
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves.generic import moves_for
@@ -63,7 +64,8 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     wanted = ceil(settings.effort * plan.spacing * state.tuning.autocorrelation_time)
     steps, moves = min(wanted, settings.most_steps(target)), moves_for(target)
     # Thresholds may stall for want of moves, but a temperature always gets to 1.
-    if not (state.attempt.index or level.thresholds.any() or level.branching):
+    is_branching = level.branching and level.temperature in (0, 1)
+    if not (state.attempt.index or effective_thresholds(target, level).any() or is_branching):
         steps = ceil(min(steps, settings.rough_steps(target)))
     training = training_sets(
         context,

@@ -77,6 +77,8 @@ class Learning:
     samples: int = 0
     #: The batches in a row that got no further.
     stalls: int = 0
+    #: Whether the model was left to the ordinary engine.
+    has_ended: bool = False
 
     @property
     def spent(self) -> int:

@@ -14,7 +14,7 @@ from scipy import stats
 import pymc_nonempirical as pne
 from tests.problems import PROBLEMS, assert_matches
 
-SMALL = {"draws": 100, "chains": 1, "particles": 200, "progressbar": False}
+SMALL = {"draws": 100, "chains": 1, "particles": 200, "progressbar": False, "cost": 2e-5}
 
 
 def python_op(function):
