@@ -111,13 +111,13 @@ def outbreak(x):
 REPORTED = [9, 31, 52]
 
 
-def _epidemic(x):
+def epidemic_fit(x):
     cases = outbreak(x)
     fit = stats.poisson.logpmf(REPORTED, 1000 * cases[:, [3, 7, 11]]).sum(axis=1)
     return np.where(cases.max(axis=1) < 0.06, fit, -np.inf)
 
 
-@expensive(by_importance(_epidemic, 3))
+@expensive(by_importance(epidemic_fit, 3))
 def epidemic():
     cases = simulator(outbreak)(pm.Uniform("x", shape=3))
     pm.Poisson("reported", 1000 * cases[[3, 7, 11]], observed=REPORTED)
@@ -144,13 +144,13 @@ def _stepped(x):
     return np.floor(8 * x[0]) / 8 + x[1]
 
 
-def _rough(x):
+def rough_fit(x):
     level = np.floor(8 * x[:, 0]) / 8 + x[:, 1]
     fit = stats.norm.logpdf(1.3, level, 0.1)
     return np.where((x[:, 0] + x[:, 1] <= 1.5) & (x[:, 2] ** 2 + x[:, 1] < 1), fit, -np.inf)
 
 
-@expensive(by_importance(_rough, 3))
+@expensive(by_importance(rough_fit, 3))
 def rough():
     """Two simulators, one of which has steps, and fails beside the posterior."""
     x = pm.Uniform("x", shape=3)

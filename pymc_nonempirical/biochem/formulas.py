@@ -19,7 +19,7 @@ type Formula = Any
 TIME = "<time>"
 
 COMPARISONS = {"lt": pt.lt, "leq": pt.le, "gt": pt.gt, "geq": pt.ge, "eq": pt.eq, "neq": pt.neq}
-LOGIC: dict[str, Callable] = {
+LOGIC: dict[str, Any] = {
     "and": lambda *x: reduce(pt.and_, x, pt.constant(True)),
     "or": lambda *x: reduce(pt.or_, x, pt.constant(False)),
     "xor": lambda *x: reduce(pt.xor, x, pt.constant(False)),

@@ -41,7 +41,8 @@ def coverage_of(
     calls: np.ndarray, target: Target, widest: Level, inputs: int, rng: np.random.Generator
 ) -> Coverage:
     """Anneal from the prior by reweighting the calls, for as long as enough of them are left."""
-    calls, level, covered = calls[calls["origin"] != INHERITED], widest, []
+    calls, level = calls[calls["origin"] != INHERITED], widest
+    covered: list[TrainingSet] = []
     while len(calls) and len(covered) < MOST_LEVELS:
         weights = _weights(calls, level)
         if (effective := effective_size(weights)) < COVERED + PER_INPUT * inputs:

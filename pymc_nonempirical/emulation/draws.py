@@ -38,16 +38,25 @@ def finished_chains(
     # `evidence` takes the chains for independent, and divides their variance by their number.
     evidence = RunningEvidence.of(Estimate(logsumexp(log_weights), chains * variance))
 
-    states = []
+    states, earlier = [], learning.counts - counts
     for index, own in enumerate(np.split(picked, chains)):
-        state = State.initial(target)
-        spent = lambda counts, index=index: [Outcome(own, counts, own)] * (index == 0)  # noqa: B023
-        earlier = learning.counts - counts
+        # The first chain is charged with every call.
+        state, is_first = State.initial(target), index == 0
         if len(prior):
             population = Population.unrelated(prior[:, None], state.level)
-            state, earlier = state.after(target, spent(earlier), population=population), 0 * earlier
-        population = Population(particles[own, None], target.final_level(), own, own)
-        ends = {"phase": Phase.DONE, "population": population, "evidence": evidence}
-        attempt = Attempt(is_prepared=True, is_final=True)
-        states.append(state.after(target, spent(counts + earlier), attempt=attempt, **ends))
+            state = state.after(target, _outcomes(is_first * earlier), population=population)
+        states.append(
+            state.after(
+                target,
+                _outcomes(is_first * (counts if len(prior) else learning.counts)),
+                phase=Phase.DONE,
+                population=Population(particles[own, None], target.final_level(), own, own),
+                evidence=evidence,
+                attempt=Attempt(is_prepared=True, is_final=True),
+            )
+        )
     return [replace(states[0], learning=learning), *states[1:]]
+
+
+def _outcomes(counts: np.ndarray) -> list[Outcome]:
+    return [Outcome(np.empty(0), counts, np.empty(0, bool))]

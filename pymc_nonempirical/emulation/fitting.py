@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_nonempirical.emulation.layers import Layer, fit_layer, left_out_errors
+from pymc_nonempirical.emulation.network import Network, fit_network
 from pymc_nonempirical.smc.tables import pack
 
 # The points of each layer. A fit's time grows with their cube, and a prediction's with their sum.
@@ -13,6 +14,8 @@ BEST_SHARE, EMPHASIS = 0.3, 5
 REACH = 1.5
 # Directions in which the inputs vary by less than this share of the most are ignored.
 LEAST_SPREAD = 1e-6
+# One point in this many judges between kernels and a network.
+HELD_OUT_ONE_IN = 15
 # An output's warp is chosen on at most this many of its elements.
 MOST_COMPARED = 40
 
@@ -84,7 +87,23 @@ def _wide_layer(points: np.ndarray, values: np.ndarray) -> Layer:
     return fit_layer(points[rows], values[rows], _frame_of(points[rows], points), importance)
 
 
-def _layers(points: np.ndarray, values: np.ndarray) -> list[Layer]:
+def _layers(points: np.ndarray, values: np.ndarray) -> list[Layer | Network]:
+    """Return kernels, or a network if there are more points than those hold and it does better."""
+    if len(points) <= MOST_WIDE + MOST_NEAR:
+        return list(_kernel_layers(points, values))
+    is_held_out = np.arange(len(points)) % HELD_OUT_ONE_IN == 0
+    importance = 1 + EMPHASIS * np.linspace(1, 0, len(points)) ** 2
+    kept = points[~is_held_out], values[~is_held_out]
+    options: list[list] = [_kernel_layers(*kept), [fit_network(*kept, importance[~is_held_out])]]
+
+    def error(layers: list) -> float:
+        missed = sum(layer(points[is_held_out]) for layer in layers) - values[is_held_out]
+        return np.linalg.norm(missed, axis=1) ** 0.5 @ importance[is_held_out]
+
+    return min(options, key=error)
+
+
+def _kernel_layers(points: np.ndarray, values: np.ndarray) -> list[Layer]:
     wide, near, best = _wide_layer(points, values), points[:MOST_NEAR], _best_count(points)
     if len(points) <= MOST_WIDE // 2:
         return [wide]

@@ -16,22 +16,18 @@ FINE_STEPS = (0.3, 0.08)
 def ladder(pool: Pool, widest: Level, horizon: Level, rng: np.random.Generator) -> list[Level]:
     """Return the levels from the sharpest to the softest. They end where the pool does."""
     levels = [widest]
-    while not _reaches(levels[-1], horizon) and len(levels) < MOST_LEVELS:
+    while not levels[-1].reaches(horizon) and len(levels) < MOST_LEVELS:
         judges = pool.particles[resample(pool.weights_at(levels[-1]), JUDGES, rng)]
         temperature, thresholds = schedule.next_level(judges, levels[-1], KEEP)[:2]
         level = Level(
             min(temperature, horizon.temperature), np.maximum(thresholds, horizon.thresholds)
         )
-        if not pool.weights_at(level := horizon if _reaches(levels[-1], level) else level).any():
+        if not pool.weights_at(level := horizon if levels[-1].reaches(level) else level).any():
             break
         levels.append(level)
     if len(levels) > 1 and levels[-1].is_final:
         levels[-1:-1] = [_between(pool, levels[-2], share) for share in FINE_STEPS]
     return levels[::-1]
-
-
-def _reaches(level: Level, other: Level) -> bool:
-    return level.temperature >= other.temperature and (level.thresholds <= other.thresholds).all()
 
 
 def _between(pool: Pool, level: Level, share: float) -> Level:

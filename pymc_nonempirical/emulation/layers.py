@@ -16,8 +16,8 @@ from pymc_nonempirical.smc.tables import pack
 LENGTHS, RIDGES = (0.5, 1.2, 3, 7), np.logspace(-12, 1, 14)
 # Settings are compared on at most this many points.
 MOST_FOR_TUNING = 350
-# Long outputs are reduced to this many principal components.
-MOST_COMPONENTS = 24
+# Long outputs are reduced to this many principal components, of about this many points.
+MOST_COMPONENTS, MOST_FOR_AXES = 24, 1000
 # The frame is stretched along the directions that matter, at most this many times.
 STRETCHES = 3
 
@@ -57,12 +57,20 @@ def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (1 + cdist(first, second, "sqeuclidean")) ** -0.5
 
 
+def principal_axes(values: np.ndarray, importance: np.ndarray) -> np.ndarray:
+    """Return the rows of a basis for some values."""
+    thinned = (importance[:, None] ** 0.5 * values)[:: 1 + len(values) // MOST_FOR_AXES]
+    return np.linalg.svd(thinned, full_matrices=False).Vh[:MOST_COMPONENTS]
+
+
 def fit_layer(
     points: np.ndarray, values: np.ndarray, frame: np.ndarray, importance: np.ndarray
 ) -> Layer:
     """Regress values on points, to be most accurate at the important ones."""
-    origin, weights = np.average(points, axis=0, weights=importance), importance[:, None] ** 0.5
-    basis = np.linalg.svd(weights * values, full_matrices=False).Vh[:MOST_COMPONENTS]
+    origin, basis = (
+        np.average(points, axis=0, weights=importance),
+        principal_axes(values, importance),
+    )
     points, scores = points - origin, values @ basis.T
     levels = np.average(scores, axis=0, weights=importance)
     few = slice(None, None, 1 + (len(points) - 1) // MOST_FOR_TUNING)

@@ -1,4 +1,4 @@
-"""Evaluating an emulator: a sum of layers of radial basis functions, between two warps."""
+"""Evaluating an emulator: a sum of regressions, its layers, between two warps."""
 
 import numpy as np
 
@@ -12,6 +12,8 @@ IS_LOGARITHM, CENTRES, SCALES, FIRST_LAYER = range(4)
 # The fields of a layer's table. Its frame takes inputs to where the basis functions are round, and
 # it fades out beyond its reach. Nodes and weights have a row for each axis and component.
 ORIGIN, FRAME, REACH, NODES, WEIGHTS, BASIS, LEVELS = range(7)
+# A layer with no origin is a network. Its other fields are matrices, of these sizes but the last.
+HIDDEN, DEPTH = 64, 3
 
 
 @subroutine
@@ -37,6 +39,23 @@ def _add_layer(layer: np.ndarray, inputs: np.ndarray, out: np.ndarray) -> None:
 
 
 @subroutine
+def _add_network(network: np.ndarray, inputs: np.ndarray, out: np.ndarray) -> None:
+    given = inputs
+    for depth in range(DEPTH):
+        matrix = floats(network, 1 + depth)
+        sums = matrix[-HIDDEN:].copy()
+        for i in range(len(given)):
+            if given[i] > 0 or depth == 0:
+                add_multiple(sums, given[i], matrix[i * HIDDEN : (i + 1) * HIDDEN])
+        given = sums
+    matrix = floats(network, 1 + DEPTH)
+    for i in range(HIDDEN + 1):
+        value = max(given[i], 0.0) if i < HIDDEN else 1.0
+        for j in range(len(out)):
+            out[j] += value * matrix[i * len(out) + j]
+
+
+@subroutine
 def predict(table: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """Return the outputs at some inputs."""
     is_logarithm, warped = floats(table, IS_LOGARITHM), inputs.copy()
@@ -46,7 +65,11 @@ def predict(table: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     centres, scales = floats(table, CENTRES), floats(table, SCALES)
     out = np.zeros(len(centres))
     for field in range(FIRST_LAYER, int(table[0]) - 1):
-        _add_layer(floats(table, field), warped, out)
+        layer = floats(table, field)
+        if len(floats(layer, ORIGIN)):
+            _add_layer(layer, warped, out)
+        else:
+            _add_network(layer, warped, out)
     for j in range(len(out)):
         out[j] = centres[j] + abs(scales[j]) * (np.sinh(out[j]) if scales[j] > 0 else out[j])
     return out

@@ -117,7 +117,7 @@ class CompiledModel:
         self.calls = calls = (
             calls_for(posterior, prior, simulators, chosen, along) if simulators else None
         )
-        self.caller = calls and calls.program
+        self.caller = calls.program if calls else None
         self.recorder = Program(posterior.parts, graphs.data, [], list(later.values()))
         self.keys = list(named)
         self._types = {key: value.dtype for key, value in named.items()}
@@ -148,8 +148,10 @@ class CompiledModel:
             ),
         )
 
-        self.archive = calls and Archive(
-            self.target.particle, calls.input_widths, calls.output_widths
+        self.archive = (
+            Archive(self.target.particle, calls.input_widths, calls.output_widths)
+            if calls
+            else None
         )
 
         if not likelihood and self.target.improper and self.target.has_evidence:

@@ -23,7 +23,7 @@ from pymc_nonempirical.model.graphs import Densities, total
 from pymc_nonempirical.model.lowering import as_plain
 
 # A model is emulated from this many microseconds an evaluation, where that saves time.
-EXPENSIVE = 500
+EXPENSIVE = 300
 # A simulator takes at least this share of the time that the slowest one does.
 LEAST_SHARE = 0.1
 # With more inputs than this, a few thousand calls teach an emulator too little.

@@ -12,8 +12,11 @@ from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling.chains import Chain, run_chains
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
 from pymc_nonempirical.sampling.workers import Threads
+from pymc_nonempirical.smc.branches import effective_thresholds
+from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import Phase, State
+from pymc_nonempirical.smc.target import Target
 
 # The review needs two chains to compare.
 CHAINS = 2
@@ -35,6 +38,11 @@ class _RecordingChain(Chain):
         if self.state.phase != Phase.COLLECTING:
             self.stages.append(self.state)
 
+    def has_passed(self, target: Target, horizon: Level) -> bool:
+        level = self.state.level
+        reached = Level(level.temperature, effective_thresholds(target, level))
+        return bool(self.stages) and reached.reaches(horizon) and not horizon.is_final
+
     def trusted_stages(self) -> list[State]:
         """Return the draws from the prior, and some stages of the last attempt."""
         index = self.stages[-1].attempt.index
@@ -45,28 +53,34 @@ class _RecordingChain(Chain):
 def sample_stages(
     model: CompiledModel,
     settings: Settings,
+    horizon: Level | None,
     hints: np.ndarray,
     rng: np.random.Generator,
     cores: int,
     watch: Callable[[], None],
 ) -> list[State]:
-    """Return the stages of a run, or as many as an emulator's errors let it make.
+    """Return the stages of a run up to some level, or as many as an emulator's errors let it make.
 
-    ``watch`` may raise `UnfinishedError` to stop it.
+    Without a horizon, the run is a whole one with its review. ``watch`` may raise
+    `UnfinishedError` to stop it.
     """
     seed = rng.integers(2**63, size=2).tolist()
     start = lambda index: _RecordingChain([*seed, index], State.initial(model.target))
-    chains = list(map(start, range(CHAINS)))
     with ThreadPoolExecutor(cores, thread_name_prefix="pne-emulator") as threads:
         dispatcher = lambda: Dispatcher(Threads(model, threads, cores), Budget())
-        try:
-            run_chains(chains, settings, dispatcher(), watch, hints)
-        except UnfinishedError:
-            raise
-        except CalibrationError:
-            # How far the chains had come depends on the clock, so one starts again by itself.
-            chains, alone = [start(0)], dispatcher()
-            with suppress(CalibrationError):
-                while not chains[0].done:
-                    chains[0].advance(settings, alone)
-    return [state for chain in chains for state in chain.trusted_stages()]
+        if horizon is None:
+            try:
+                run_chains(
+                    chains := list(map(start, range(CHAINS))), settings, dispatcher(), watch, hints
+                )
+                return [state for chain in chains for state in chain.trusted_stages()]
+            except UnfinishedError:
+                raise
+            except CalibrationError:
+                pass
+        # After an error, how far the chains had come depends on the clock. So one goes by itself.
+        chain, alone = start(0), dispatcher()
+        with suppress(CalibrationError):
+            while not (chain.done or (horizon and chain.has_passed(model.target, horizon))):
+                chain.advance(settings, alone)
+    return chain.trusted_stages()

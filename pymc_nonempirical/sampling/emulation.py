@@ -166,16 +166,24 @@ class Emulation:
             SAMPLE_PARTICLES if learning.planned else LEARNING_PARTICLES
         )
         settings = replace(given, draws=DRAWS_PER_CALL * size, particles=particles)
-        stages = sample_stages(emulated, settings, hints, rng, self.cores, self._watch)
-        if len(coverage.reference):
-            start = stages[0].restarted(emulated.target, Attempt(reference=coverage.reference))
-            run = Context(emulated.target, settings, rng, emulated.run)
-            stages.append(draw_prior(run, start, 2 * DRAWS_PER_CALL * size))
         horizon = emulated.target.final_level()
         if not (learning.may_leap or learning.planned or coverage.horizon.is_final):
             horizon = coverage.horizon._replace(
                 thresholds=np.append(coverage.horizon.thresholds, np.inf)
             )
+        stages = sample_stages(
+            emulated,
+            settings,
+            None if learning.planned else horizon,
+            hints,
+            rng,
+            self.cores,
+            self._watch,
+        )
+        if len(coverage.reference):
+            start = stages[0].restarted(emulated.target, Attempt(reference=coverage.reference))
+            run = Context(emulated.target, settings, rng, emulated.run)
+            stages.append(draw_prior(run, start, 2 * DRAWS_PER_CALL * size))
         pool = pool_of(stages)
         levels = ladder(pool, self.widest, horizon, rng)
         return pool, proposal_for(pool, levels, coverage.reference, learning.shares)
@@ -203,7 +211,17 @@ class Emulation:
             return self.model.draw(count, context.rng)
         cheap, rng = self.reading.without_simulators(list(names)), context.rng
         hints = np.empty((0, cheap.target.dimension))
-        pool = pool_of(sample_stages(cheap, Settings(count), hints, rng, self.cores, self._watch))
+        pool = pool_of(
+            sample_stages(
+                cheap,
+                Settings(count),
+                None,
+                hints,
+                rng,
+                self.cores,
+                self._watch,
+            )
+        )
         weights = pool.weights_at(cheap.target.final_level())
         return positions_of(pool.particles[resample(weights + 1e-300, count, rng)])
 

@@ -72,8 +72,13 @@ class Reading:
 
     def emulated(self, emulators: Emulators) -> CompiledModel:
         """Return the model with emulators in place of its simulators."""
-        options = {"likelihood": self._likelihood, "constraints": Selection(self._constraints)}
-        return CompiledModel(self._model, var_names=[], emulators=emulators, **options)
+        return CompiledModel(
+            self._model,
+            likelihood=self._likelihood,
+            constraints=Selection(self._constraints),
+            var_names=[],
+            emulators=emulators,
+        )
 
     def without_simulators(self, constraints: Collection[str]) -> CompiledModel:
         """Return the prior under some of the constraints."""

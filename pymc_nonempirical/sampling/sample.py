@@ -50,7 +50,7 @@ def sample(
     model: pm.Model | None = None,
     var_names: Collection[str] | None = None,
     idata_kwargs: Mapping[str, Any] | None = None,
-    start: Start | str | os.PathLike | None = None,
+    start: Start | str | os.PathLike | Inheritance | None = None,
     cost: float | None = None,
     checkpoint: str | os.PathLike | None = None,
     executor: Executor | None = None,
@@ -86,8 +86,8 @@ def sample(
         makes sure to look there, and an emulator learns from the result's calls. A wrong start
         costs time and no accuracy.
     cost : float, optional
-        Seconds for one evaluation, where the guess from the graph is wrong. From half a
-        millisecond, the run learns an emulator to save calls. A Python function counts as
+        Seconds for one evaluation, where the guess from the graph is wrong. From 0.3
+        milliseconds, the run learns an emulator to save calls. A Python function counts as
         expensive unless this says otherwise.
     checkpoint : path, optional
         A file that keeps the run's state. The same call resumes from it.

@@ -113,7 +113,7 @@ class State:
         """Return the start of another attempt. The history goes on."""
         fresh = State.initial(target)
         population = replace(fresh.population, level=fresh.level._replace(temperature=0.0))
-        kept = {"history": self.history, "learning": self.learning}
+        kept: dict[str, Any] = {"history": self.history, "learning": self.learning}
         return replace(fresh, population=population, attempt=attempt, **kept)
 
     def settings(self, target: Target, given: Settings) -> Settings:

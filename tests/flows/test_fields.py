@@ -77,5 +77,6 @@ def test_a_surrogate_has_a_small_error_and_its_own_gradient(seed):
     assert surrogate.error(0.8 * fresh, function(0.8 * fresh)) < 0.02
     assert surrogate.error(fresh, function(fresh) + rng.normal(size=300)) > 0.8
     wide = 3 * fresh[:20]
-    expected = slopes(lambda x: surrogate(x)[0].sum(), wide, 1e-7)
+    # A shorter step would measure the rounding in the fit's large coefficients.
+    expected = slopes(lambda x: surrogate(x)[0].sum(), wide, 1e-5)
     np.testing.assert_allclose(surrogate(wide)[1], expected, rtol=1e-3, atol=1e-3)

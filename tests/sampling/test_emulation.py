@@ -45,7 +45,7 @@ def test_coral_takes_few_calls_and_reports_them(coral):
     assert is_right(idata, "coral")
     assert calls - FOR_SHAPES == calls_of(idata) == idata["simulator_calls"].sizes["call"] < 4000
     assert all((margin >= 0).all() for margin in idata["constraint_margins"].values())
-    distinct = len(np.unique(idata["posterior"]["sigma"]))
+    distinct = len(idata["posterior"].to_dataset().to_dataframe().drop_duplicates())
     assert f"4,000 draws ({distinct:,} distinct)" in repr(pne.diagnose(idata))
 
 
