@@ -247,6 +247,10 @@ def simulator():
     pm.Simulator("y", _simulate, pm.Normal("x"), epsilon=0.5, observed=np.array([2.0]))
 
 
+# It takes microseconds. `expensive_problems` has one that is emulated.
+PROBLEMS["simulator"].options = {"cost": 2e-5}
+
+
 @problem(normal.logsf(3), x=tail(3))
 def opaque_boolean():
     C("flat", pt.isnan(pt.sqrt(3 - pm.Normal("x"))))

@@ -40,8 +40,8 @@ def crossing_time(
     before, after = excess[..., :-1], excess[..., 1:]
     # To leave the level is to cross it only at the start.
     was_below = (before < 0) | (pt.eq(before, 0) & (after > 0) & pt.eq(times[:-1], times[0]))
-    # As integers, since PyTensor cannot differentiate past the `argmax` of booleans.
-    crosses = (was_below & (after >= 0)).astype("int8")
+    # As floats, since PyTensor cannot differentiate past the `argmax` of booleans.
+    crosses = (was_below & (after >= 0)).astype("float64")
     step = pt.argmax(crosses, axis=-1)
     low, high = (
         pt.take_along_axis(end, step[..., None], axis=-1)[..., 0] for end in (before, after)

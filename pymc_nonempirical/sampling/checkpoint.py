@@ -25,6 +25,7 @@ from pymc_nonempirical.sampling.checkpoint_format import VERSION, from_arrays, t
 from pymc_nonempirical.smc.particles import positions_of, possible
 
 FORMAT = "pymc_nonempirical checkpoint"
+UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 PROBES = 3
 # Stored particles are evaluated again for about this many microseconds, within these counts.
 CHECKING_TIME, FEWEST_CHECKED, MOST_CHECKED = 30_000, 16, 2000
@@ -32,6 +33,14 @@ CHECKING_TIME, FEWEST_CHECKED, MOST_CHECKED = 30_000, 16, 2000
 ROUNDING, ACROSS_RELEASES = 1e-9, 1e-3
 # Writing may take one part in this many of the run's time, and waits at least so many seconds.
 THRIFT, LEAST_INTERVAL = 50, 0.5
+
+
+def predates_emulation(path: str | os.PathLike | None) -> bool:
+    """Say whether a file holds a run that an earlier release began, without an emulator."""
+    with suppress(*UNREADABLE), open(Path(path or "").expanduser(), "rb") as file:
+        header = np.lib.npyio.NpzFile(file, allow_pickle=False)["header"]
+        return not json.loads(header.item())["run"].get("emulable")
+    return False
 
 
 class Checkpoint:
@@ -153,7 +162,7 @@ class Checkpoint:
                 prefix = f"{index}/"
                 own = {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
                 chains.append(from_arrays(own, header["version"], seed, self.model.target))
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except UNREADABLE as error:
             raise self._refusal(f"is truncated, damaged or not a checkpoint ({error})") from error
         self._check_particles(np.concatenate([chain.state.particles for chain in chains]))
         return chains

@@ -23,7 +23,7 @@ from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.start import Start
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain, Step, run_chains
-from pymc_nonempirical.sampling.checkpoint import Checkpoint
+from pymc_nonempirical.sampling.checkpoint import Checkpoint, predates_emulation
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
 from pymc_nonempirical.sampling.emulation import Emulation, Inheritance
 from pymc_nonempirical.sampling.progress import Clock, show_progress
@@ -129,7 +129,8 @@ def sample(
     budget = Budget(max_evaluations, max_time)
     is_default, microseconds = not options.preset, None if cost is None else max(1e6 * cost, 0.1)
     selection = (modelcontext(model), likelihood, constraints, var_names, idata_kwargs)
-    reading = Reading(*selection, is_default, microseconds, is_default)
+    emulable = is_default and not predates_emulation(checkpoint)
+    reading = Reading(*selection, is_default, microseconds, emulable)
     compiled, target = reading.compiled, reading.compiled.target
     options.check_against(target, chains)
     inheritance = start if isinstance(start, Inheritance) else Inheritance.of(start)
@@ -149,6 +150,7 @@ def sample(
         file = None
         if checkpoint is not None:
             identity = _identity(compiled, options, chains, likelihood)
+            identity |= {"cost": cost, "emulable": emulable or None}
             file = Checkpoint(checkpoint, identity, reading.labels.parts, compiled)
             stack.enter_context(file.held())
             runs = file.resume(runs, seeded=random_seed is not None)

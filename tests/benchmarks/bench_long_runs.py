@@ -12,6 +12,8 @@ from tests.benchmarks.harness import report, run_parts, timed
 from tests.model.test_program import python_model
 from tests.problems import PROBLEMS
 
+# The cost to state so that the ordinary engine is timed, and no emulator.
+QUICK = 2e-5
 SLEEP = 0.02
 
 
@@ -58,9 +60,9 @@ def dask():
     }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         executor = client.get_executor()
-        ours(python_model(), 10, 0, chains=1, executor=executor)
+        ours(python_model(), 10, 0, chains=1, executor=executor, cost=QUICK)
         for particles in (1000, 4000):
-            sizes = {"chains": 1, "particles": particles}
+            sizes = {"chains": 1, "particles": particles, "cost": QUICK}
             run = timed(ours, python_model(sleepy), 2 * particles, 1, executor=executor, **sizes)
             evaluations = run.result["sample_stats"]["evaluations"].item()
             ideal = evaluations * SLEEP / 32
@@ -83,9 +85,9 @@ def python_ops():
         ("wrap_py", python_model()),
         ("pm.Simulator", PROBLEMS["simulator"].model()),
     ]:
-        ours(model, 10, 0, chains=1, cores=1, particles=64)
+        ours(model, 10, 0, chains=1, cores=1, particles=64, cost=QUICK)
         for cores in (1, 2):
-            run = timed(ours, model, 1000, 1, cores=cores)
+            run = timed(ours, model, 1000, 1, cores=cores, cost=QUICK)
             count = run.result["sample_stats"]["evaluations"].sum().item()
             rows.append(
                 {

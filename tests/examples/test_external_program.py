@@ -1,4 +1,5 @@
 import numpy as np
+import pytensor.tensor as pt
 import pytest
 
 from examples import external_program
@@ -6,7 +7,7 @@ from tests.problems import PROBLEMS, standard_errors
 
 
 def test_a_crash_and_a_timeout_are_failures_and_other_errors_are_not(monkeypatch):
-    run = lambda *parameters: external_program.run_program(np.array(parameters)).eval(
+    run = lambda *parameters: external_program.run_program(pt.as_tensor(np.array(parameters))).eval(
         mode="FAST_COMPILE"
     )
     assert np.isfinite(run(0.2, 70, 2)).all()

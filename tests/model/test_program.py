@@ -93,7 +93,7 @@ def test_python_ops_run_on_processes(method, seed):
 
 
 def test_a_python_op_gives_the_right_answer(seed):
-    idata = pne.sample(model=python_model(), random_seed=seed, progressbar=False)
+    idata = pne.sample(model=python_model(), cost=2e-5, random_seed=seed, progressbar=False)
     assert_matches(idata, PROBLEMS["constraint_and_data"])
 
 
