@@ -107,7 +107,7 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
     moved = move_islands(context, state, plan)
 
     parents, correlation = picked // before.walks.shape[1], moved.autocorrelation.end_to_end
-    is_mixed = correlation < UNMIXED ** min(context.settings.effort, 1) or moved.capped
+    is_mixed = correlation < UNMIXED ** min(context.settings.effort, 1) or moved.is_at_limit
     by_walker = log_weights.reshape(2, -1, before.walks.shape[1])
     return state.after(
         context.target,

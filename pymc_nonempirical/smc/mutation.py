@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nonempirical.smc.autocorrelation import Autocorrelation, measure_autocorrelation
-from pymc_nonempirical.smc.branches import effective_thresholds
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves.generic import moves_for
@@ -15,7 +14,7 @@ from pymc_nonempirical.smc.moves.interface import TrainingSet
 from pymc_nonempirical.smc.moves.mixture import fit_proposals
 from pymc_nonempirical.smc.particles import as_rows
 from pymc_nonempirical.smc.resampling import effective_size, resample
-from pymc_nonempirical.smc.settings import Context
+from pymc_nonempirical.smc.settings import Context, branching_time
 from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.tuning import Tuning
 
@@ -56,6 +55,8 @@ class Moved(NamedTuple):
     tuning: Tuning
     steps: int
     capped: bool
+    #: Whether the walks were as long as they may get.
+    is_at_limit: bool
 
 
 def move_islands(context: Context, state: State, plan: Plan) -> Moved:
@@ -64,8 +65,7 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     wanted = ceil(settings.effort * plan.spacing * state.tuning.autocorrelation_time)
     steps, moves = min(wanted, settings.most_steps(target)), moves_for(target)
     # Thresholds may stall for want of moves, but a temperature always gets to 1.
-    is_branching = level.branching and level.temperature in (0, 1)
-    if not (state.attempt.index or effective_thresholds(target, level).any() or is_branching):
+    if not (state.attempt.index or level.thresholds.any() or level.branching):
         steps = ceil(min(steps, settings.rough_steps(target)))
     training = training_sets(
         context,
@@ -90,8 +90,11 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     time = measured.time
     if target.moves:
         time = max(time / OWN_MOVES_DISCOUNT[plan.spacing], measured.typical_time)
-    tuning = state.tuning.after_moves(outcome.counts, time)
-    return Moved(outcome, measured, tuning, steps * records, steps < wanted)
+    # Particles seldom pass between the slivers of far branches, and the weights do that for them.
+    longest = branching_time(target) if level.branching else np.inf
+    tuning = state.tuning.after_moves(outcome.counts, min(time, longest))
+    is_at_limit = steps < wanted or state.tuning.autocorrelation_time >= longest
+    return Moved(outcome, measured, tuning, steps * records, steps < wanted, is_at_limit)
 
 
 def training_sets(

@@ -27,11 +27,17 @@ STEPS_ALLOWED, STEPS_PER_PARAMETER = 300, 50
 MORE_PARTICLES, MORE_MOVES = 2, 1.5
 # See `rough_steps`. In more dimensions, no number of draws gives a close fit.
 ROUGH_STEPS, MOST_REFITTED = 16, 30
+BRANCHING_FACTOR = 3
 # After an exploration the particles have few stages to go, and no proposals to fit.
 EXPLORED_POPULATION = 320
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15
+
+
+def branching_time(target: Target) -> float:
+    """Return the longest autocorrelation time to allow for, while branches are kept apart."""
+    return BRANCHING_FACTOR * (ROUGH_STEPS + 2 * target.dimension)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

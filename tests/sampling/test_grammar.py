@@ -37,7 +37,10 @@ def effective_draws(idata, values):
 def misses(setting, seed):
     """Run a model and brute force once each, and describe where they differ."""
     rng = np.random.default_rng(seed)
-    idata = pne.sample(model=setting.model(), random_seed=rng, **SIZE)
+    try:
+        idata = pne.sample(model=setting.model(), random_seed=rng, **SIZE)
+    except pne.CalibrationError as error:
+        return {"refused": str(error)}
     prior, weights = setting.weighted_draws(rng)
     stacked = idata["posterior"].to_dataset().stack(sample=("chain", "draw"))
     draws = {name: stacked[name].values.astype(float) for name in prior}
