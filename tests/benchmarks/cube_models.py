@@ -247,6 +247,12 @@ def rosenbrock():
     return Cube({"x": (10,)}, box(-5, 5), fit)
 
 
+def hyperbola():
+    transform = compiled(lambda u: np.array([1, 0.5]) + 2 * normals(u))
+    fit = compiled(lambda x: log_normal(2.0, x[0] * x[1], 0.02))
+    return Cube({"a": (), "b": ()}, transform, fit)
+
+
 def helix():
     @compiled
     def fit(x):

@@ -16,7 +16,10 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::pymc_nonempirical.CalibrationWarning"),
 ]
+# A run of this one takes over a minute, so it has a test of its own.
+LARGEST = "any_of_a_hundred"
 NAMES = [n for n in HARD if n not in BEYOND_DEFAULTS and (SHARED.is_dir() or n not in POSTERIORS)]
+NAMES.remove(LARGEST)
 SEEDS = 20
 
 
@@ -66,6 +69,10 @@ def test_right_in_nineteen_of_twenty_seeds(name, seed):
     assert sum(runs.evidence_error > 4) <= 1, runs.evidence_error
     # `diagnose` never reports more than the number of draws.
     assert 1 / 2 < min(effective[0], 4000) / effective[1] < 2
+
+
+def test_a_hundred_alternatives(seed):
+    assert run(HARD[LARGEST], HARD[LARGEST].model(), seed).worst_miss <= 1
 
 
 def test_right_runs_seldom_warn(seed):
