@@ -5,15 +5,26 @@ third-party data.
 """
 
 import time
+from contextlib import suppress
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.pytensorf import join_nonshared_inputs
 
+import pymc_nonempirical as pne
 from pymc_nonempirical import biochem
 from pymc_nonempirical.biochem.documents import read_document
-from tests.benchmarks.harness import SHARED, report, run_parts
+from tests.benchmarks.harness import (
+    SHARED,
+    effective_per_chain,
+    flat_draws,
+    report,
+    run_parts,
+    timed,
+)
 
 DATA = SHARED / "data" / "biochem"
 ACCURACY = 1e-5
@@ -145,5 +156,82 @@ def gillespie():
     report("one path", [compare_simulations(name, *given) for name, given in NETWORKS.items()])
 
 
+def read_problem(name):
+    return biochem.read_petab(next(DATA.glob(f"petab/{name}_*/{name}_*.yaml")))
+
+
+def by_pypesto(model, sampler, steps, seed):
+    """Run one chain from the best of ten optimisations, on this package's compiled density."""
+    import pypesto.optimize
+    import pypesto.sample
+
+    plain = remove_value_transforms(model)
+    [log_density], position = join_nonshared_inputs(
+        {v.name: np.zeros(()) for v in plain.value_vars}, [plain.logp()], plain.value_vars
+    )
+    density = pm.compile([position], log_density, trust_input=True)
+    bounds = np.transpose(
+        [[float(b.eval()) for b in rv.owner.inputs[-2:]] for rv in model.free_RVs]
+    )
+    cost = lambda x: np.nan_to_num(-density(np.array(x, float)), nan=1e100, posinf=1e100)
+    problem = pypesto.Problem(pypesto.Objective(fun=cost), *bounds)
+    cost(bounds.mean(axis=0))
+    np.random.seed(seed)  # noqa: NPY002
+    started = time.perf_counter()
+    best = pypesto.optimize.minimize(problem, n_starts=10, progress_bar=False).optimize_result.x[0]
+    found = pypesto.sample.sample(problem, steps, sampler, x0=best).sample_result
+    return found.trace_x[0, steps // 5 :], time.perf_counter() - started
+
+
+def posterior(chains=4):
+    """Boehm beside pyPESTO's samplers, on one core each."""
+    import pypesto.sample as samplers
+
+    model, quiet = read_problem("Boehm"), {"show_progress": False}
+    options = {"model": model, "cores": 1, "progressbar": False, "random_seed": 1}
+    with suppress(pne.UnfinishedError):
+        pne.sample(max_evaluations=20_000, **options)
+    run = timed(pne.sample, **options)
+    draws = flat_draws(run.result, [rv.name for rv in model.free_RVs])
+    effective, sd = len(draws) * effective_per_chain(draws), draws.std(axis=(0, 1))
+    rows = [{"sampler": "pne.sample", "seconds": run.seconds, "effective": effective}]
+    metropolis = lambda: samplers.AdaptiveMetropolisSampler(quiet)
+    tempering = lambda: samplers.AdaptiveParallelTemperingSampler(
+        metropolis(), n_chains=4, options=quiet
+    )
+    for label, sampler, steps in [
+        ("adaptive Metropolis", metropolis, 40_000),
+        ("parallel tempering", tempering, 10_000),
+    ]:
+        traces, seconds = zip(
+            *(by_pypesto(model, sampler(), steps, k) for k in range(chains)), strict=True
+        )
+        effective = chains * effective_per_chain(np.array(traces), sd=sd)
+        rows.append(
+            {"sampler": f"pyPESTO, {label}", "seconds": sum(seconds), "effective": effective}
+        )
+    report("Boehm", [row | {"per second": row["effective"] / row["seconds"]} for row in rows])
+
+
+def problems(names=("Boehm", "Brannmark", "Elowitz", "Crauste"), seconds=1800):
+    """Sample each published problem from its prior with two seeds, and Crauste from its values."""
+    cases = [(name, seed, False) for name in names for seed in (1, 2)]
+    for name, seed, is_started in cases + [("Crauste", 1, True)] * ("Crauste" in names):
+        model, row = read_problem(name), {"seed": seed, "from nominal": str(is_started)}
+        options = {"start": model.nominal if is_started else None, "max_time": seconds}
+        try:
+            run = timed(pne.sample, model=model, random_seed=seed, progressbar=False, **options)
+        except pne.CalibrationError as error:
+            report(name, [row | {"outcome": str(error)[:100]}])
+            continue
+        found = pne.diagnose(run.result)
+        row |= {"seconds": run.seconds, "evaluations": found.chains["evaluations"].sum()}
+        row |= {
+            "evidence": str(found.evidence),
+            "effective": found.variables["effective_draws"].min(),
+        }
+        report(name, [row | {"warns of": ", ".join(each.kind for each in found.problems)}])
+
+
 if __name__ == "__main__":
-    run_parts(solves, large, gillespie)
+    run_parts(large, gillespie, *[solves, posterior, problems] * SHARED.is_dir())

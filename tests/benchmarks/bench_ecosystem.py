@@ -15,6 +15,7 @@ import matplotlib.pyplot as plt
 import numba
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 import pymc_nonempirical as pne
 from pymc_nonempirical import ecosystem as eco
@@ -138,6 +139,41 @@ def semiarid(members=400_000):
 def sizes(species=(10, 20, 30, 50), members=1000):
     rows = [ensemble(f"{size} species", webs.cascade(size), members) for size in species]
     report("Generated webs", rows)
+
+
+def options(members=2000):
+    """Time each option on Phillip Island, as a slowdown against the default model."""
+    network = published("phillip_island")
+    between = [link for link in network.labels if len(set(link.split(" -> "))) == 2]
+
+    def with_an_intervention():
+        with eco.build_model(network) as model:
+            eco.observe_intervention(
+                eco.Eradicate("Feral cat"), {network.species[3]: (1.05, None)}, within=5
+            )
+        return model
+
+    skewed = {"growth_rate": pm.LogNormal.dist(0.5, 0.7), "interaction": pm.LogNormal.dist(-1, 0.7)}
+    bounded = eco.Trajectory(5, abundance=(0.1, 20))
+    builders = {
+        "log-normal priors": lambda: eco.build_model(network, **skewed),
+        "uncertain links": lambda: eco.build_model(network.with_uncertain(between[::6])),
+        "bimler-baker": lambda: eco.build_model(network, "bimler-baker"),
+        "an intervention": with_an_intervention,
+        "a trajectory": lambda: eco.build_model(network, trajectory=bounded, abundance_scale=1),
+    }
+    default = row_of("default", timed_sample(eco.build_model(network), members))
+    report("Phillip Island", [default])
+    for label, build in builders.items():
+        row = row_of(label, timed_sample(build(), members))
+        report(label, [row | {"slowdown": default["per second"] / row["per second"]}])
+
+
+def hundred_species(members=1200):
+    report(
+        "A generated web",
+        [row_of("100 species", timed_sample(eco.build_model(webs.cascade(100)), members))],
+    )
 
 
 def kinds(counts=(400, 4000)):
@@ -275,5 +311,5 @@ def reading(species=(10, 300)):
 
 
 if __name__ == "__main__":
-    on_published_networks = [phillip_island, reef, semiarid] if HAVE_DATA else []
-    run_parts(*on_published_networks, sizes, kinds, forecasts, analyses, reading)
+    on_published_networks = [phillip_island, options, reef, semiarid] if HAVE_DATA else []
+    run_parts(*on_published_networks, sizes, hundred_species, kinds, forecasts, analyses, reading)
