@@ -16,10 +16,10 @@ import pymc_nonempirical as pne
 MODEL = """
 gut => blood; absorption * gut
 blood => ; clearance * level
-level := blood / volume
-gut = 0; blood = 0; absorption = 1; clearance = 4; volume = 50
+level := blood / V
+gut = 0; blood = 0; absorption = 1; clearance = 4; V = 50
 """
-MEDIANS = {"absorption": 1, "clearance": 4, "volume": 50}  # per hour, litres an hour, litres
+MEDIANS = {"absorption": 1, "clearance": 4, "V": 50}  # per hour, litres an hour, litres
 HOURS = np.linspace(0, 120, 241)
 LAST_DAY = HOURS >= 96
 LOWEST, HIGHEST = 2, 8  # mg per litre

@@ -153,15 +153,16 @@ def diagnose(idata: xr.DataTree) -> Diagnosis:
         variables = pd.DataFrame.from_dict(rows, orient="index", columns=Precision._fields)
         constraints = constraint_table(idata)
     draws = posterior.sizes.get("chain", 0) * posterior.sizes.get("draw", 0)
+    distinct = int(group_of(idata, "sample_stats").get("distinct_draws", 0)) or None
     problems = [
         *_mixing_problems(idata, variables, draws),
-        *_disagreements(variables, chains),
+        # The chains of an emulated run are parts of one sample, and have nothing to disagree on.
+        *(() if distinct else _disagreements(variables, chains)),
         *_findings_of_the_review(idata),
         *_failures(idata, chains),
         *_conflicts(conflicting_constraints(idata, constraints)),
     ]
     public = variables[["effective_draws", "chain_spread"]]
-    distinct = int(group_of(idata, "sample_stats").get("distinct_draws", 0)) or None
     return Diagnosis(
         draws,
         distinct,

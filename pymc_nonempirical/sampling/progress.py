@@ -45,7 +45,7 @@ class Clock:
     def seconds_left(self) -> float:
         """Return NaN until the pace is known."""
         spent, seconds = self.dispatcher.evaluations, time.monotonic() - self._started
-        if not spent or seconds < FIRST_ESTIMATE:
+        if not spent or seconds < FIRST_ESTIMATE or all(chain.done for chain in self.chains):
             return np.nan
         if self.is_emulating:
             under_way = _under_way(self.chains[0])
