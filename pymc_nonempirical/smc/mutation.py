@@ -22,9 +22,10 @@ from pymc_nonempirical.smc.tuning import Tuning
 RECORDS = 4
 # Moves between kept particles, in autocorrelation times: while annealing, and between draws.
 ANNEALING_SPACING, DRAW_SPACING = 0.55, 1.5
-# A model's own moves leave a few combinations far slower than any parameter. At each spacing, their
-# time is divided by this, which still keeps their correlation under what counts as unmixed.
-OWN_MOVES_DISCOUNT = {ANNEALING_SPACING: 2, DRAW_SPACING: 3}
+# A few combinations are often far slower than any parameter. At each spacing, their time is divided
+# by this, which still keeps their correlation under what counts as unmixed. A later attempt has
+# cause for doubt, and gives them all their time unless the model brings moves of its own.
+SLOWEST_DISCOUNT = {ANNEALING_SPACING: 2, DRAW_SPACING: 3}
 # Fitting the proposals may take one part in this many of the time of the moves.
 FITTING_THRIFT = 10
 # The bounds on the size of a training set, before the points added for each dimension.
@@ -88,8 +89,8 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
     measured = measure_autocorrelation(walks, steps, level.temperature > 0, target.order)
     time = measured.time
-    if target.moves:
-        time = max(time / OWN_MOVES_DISCOUNT[plan.spacing], measured.typical_time)
+    if target.moves or not attempt.index:
+        time = max(time / SLOWEST_DISCOUNT.get(plan.spacing, 1), measured.typical_time)
     # Particles seldom pass between the slivers of far branches, and the weights do that for them.
     longest = branching_time(target) if level.branching else np.inf
     tuning = state.tuning.after_moves(outcome.counts, min(time, longest))
