@@ -26,6 +26,7 @@ from pytensor.tensor.type import TensorType
 
 from pymc_nonempirical.native.jit import graph_function
 from pymc_nonempirical.native.lapack import drop_unused_eigenvectors
+from pymc_nonempirical.native.rewritten import is_describable, kept_on_disk
 
 BEFORE_FUSION = 48.0
 # Their numba code raises on a matrix that is not finite, and an exception leaks memory.
@@ -110,18 +111,19 @@ class _Recipe:
         self.graph = inputs, outputs
         numbers = {variable: number for number, variable in enumerate(inputs)}
         name = lambda v: numbers[v] if v in numbers else _contents(v)
-        steps = []
+        steps, self.is_describable = [], True
         for node in toposort(outputs, blockers=inputs):
+            self.is_describable &= is_describable(node)
             steps.append((node.op, *map(name, node.inputs), *(o.type for o in node.outputs)))
             for output in node.outputs:
                 numbers.setdefault(output, len(numbers))
-        self._key = (*(i.type for i in inputs), None, *steps, None, *map(name, outputs))
+        self.key = (*(i.type for i in inputs), None, *steps, None, *map(name, outputs))
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Recipe) and self._key == other._key
+        return isinstance(other, _Recipe) and self.key == other.key
 
 
 def _contents(constant: Constant) -> Hashable:
@@ -133,11 +135,13 @@ def _contents(constant: Constant) -> Hashable:
 
 @lru_cache(maxsize=24)
 def _segment_of(recipe: _Recipe) -> Segment:
-    return Segment(*recipe.graph)
+    build = lambda: Segment(*recipe.graph)
+    is_kept = recipe.is_describable and pytensor.config.numba__cache
+    return kept_on_disk(recipe.key, build) if is_kept else build()
 
 
 def segment_for(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Segment:
-    """Return a `Segment`, reusing a recent one: rewriting is half the time of a small run."""
+    """Return a `Segment`, reusing one of the same graph."""
     return _segment_of(_Recipe(list(inputs), list(outputs)))
 
 

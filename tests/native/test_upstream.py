@@ -95,3 +95,21 @@ def test_kernels_are_cached_outside_the_package_until_one_that_they_call_is_edit
 
     assert [run(1), run(1), run(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
     assert not list(native.rglob("*.nbi"))
+
+
+def test_a_rewritten_graph_is_found_again_only_for_the_same_graph(monkeypatch):
+    def segment(axis, factor):
+        segments._segment_of.cache_clear()
+        x = pt.matrix(shape=(2, 2))
+        return segments.segment_for([x], [(x * np.array([1.0, factor])).sum(axis)])
+
+    def value(found):
+        return found.for_python()(np.array([[1.0, 2], [3, 4]]), *found.constants)[0].tolist()
+
+    assert [value(segment(*case)) for case in [(0, 2), (1, 2), (0, 3)]] == [
+        [4, 12],
+        [5, 11],
+        [4, 18],
+    ]
+    monkeypatch.setattr(segments.Segment, "__init__", None)
+    assert value(segment(1, 2)) == [5, 11]
