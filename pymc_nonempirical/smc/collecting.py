@@ -19,8 +19,6 @@ GROWTH, LAST_GROWTH = 4, 6
 ANNEALED_EFFICIENCY, DRAW_EFFICIENCY = 0.4, 0.7
 # Bridge sampling may add one part in this many to a chain's evaluations.
 BRIDGE_THRIFT = 20
-# Under Hamiltonian moves most coordinates are far faster than the slowest, so draws lie closer.
-HAMILTONIAN_SPACING = 0.4
 
 
 def collect(context: Context, state: State) -> State:
@@ -32,9 +30,7 @@ def collect(context: Context, state: State) -> State:
     records = wanted - have if is_last else max((GROWTH - 1) * have, RECORDS)
     weights = np.ones((2, walks.size // 2))
     efficiency = DRAW_EFFICIENCY if have else ANNEALED_EFFICIENCY
-    is_large = context.target.relies_on_gradient
-    spacing = HAMILTONIAN_SPACING if is_large else DRAW_SPACING
-    plan = Plan(state.level, walks[:, -1], records, spacing, weights, efficiency)
+    plan = Plan(state.level, walks[:, -1], records, DRAW_SPACING, weights, efficiency)
     moved = move_islands(context, state, plan)
     walks = (
         np.concatenate([walks, moved.outcome.results], axis=1) if have else moved.outcome.results
@@ -44,7 +40,7 @@ def collect(context: Context, state: State) -> State:
     correlation = moved.autocorrelation.between_records
     if is_last:
         estimate = evidence.estimate
-        if context.target.normalised and not is_large:
+        if context.target.normalised and not context.target.relies_on_gradient:
             budget = state.history.total("evaluations", attempt.index) / BRIDGE_THRIFT
             efficiency = (1 - correlation) / (1 + correlation)
             bridged, evaluated = bridge_islands(context, walks, efficiency, budget)
