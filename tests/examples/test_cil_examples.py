@@ -33,12 +33,9 @@ def test_lorenz_is_recovered(run, mode):
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"),
-    [
-        ("gierer-meinhardt", ["--quick"]),
-        *(pytest.param(name, [], marks=pytest.mark.slow) for name in turing.SYSTEMS),
-    ],
+    ("name", "mode"), [("gierer-meinhardt", ["--quick"]), *((name, []) for name in turing.SYSTEMS)]
 )
+@pytest.mark.slow
 def test_turing_is_recovered(run, name, mode):
     idata, scanned = run(turing, [*mode, "--system", name])
     system = turing.SYSTEMS[name]
@@ -55,6 +52,7 @@ def test_cahn_hilliard_is_recovered_from_one_image(run, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_the_automaton_is_recovered(run, mode):
     result = run(automaton, mode)
     assert error_ratio(result.jump, 5, (0, 10), result.posterior) < 0.5

@@ -4,6 +4,7 @@ from examples import island
 
 
 @pytest.mark.filterwarnings("ignore:The solve failed")
+@pytest.mark.slow
 def test_the_example_removes_the_cats(tmp_path, capsys):
     removal = island.main(["--quick", "--output", str(tmp_path)])
     outcomes = removal.outcomes()

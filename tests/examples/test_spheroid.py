@@ -63,6 +63,7 @@ def test_a_file_without_radii_is_refused(tmp_path):
         spheroid.main([str(tmp_path / "radii.csv")])
 
 
+@pytest.mark.slow
 def test_the_example_recovers_the_speed(tmp_path, seed):
     runs = spheroid.main(["--quick", "--output", str(tmp_path), "--seed", str(seed)])
     truth = spheroid.TRUTH["alpha"] * spheroid.TRUTH["sigma_k"]

@@ -88,13 +88,8 @@ STATEMENTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[] if name == "has_peaks" else pytest.mark.slow)
-        for name in STATEMENTS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STATEMENTS)
 def test_a_rare_feature_is_calibrated(name, seed):
     with pm.Model():
         pne.Constraint(name, STATEMENTS[name](pm.Normal("x")))

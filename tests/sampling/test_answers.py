@@ -19,7 +19,14 @@ def run(name, seed, **options):
     return pne.sample(random_seed=seed, **options)
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+# These take longest, and each has a quicker one of its kind.
+SLOW = {"sorted_half_normals", "sorted_in_mixed_units", "thirty_tails", "simplex", "coral_data"}
+SLOW |= {"coral_slow_start", "coral_recovery", "two_tails"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in PROBLEMS]
+)
 def test_moments_and_evidence(name, seed):
     idata = run(name, seed)
     assert_matches(idata, PROBLEMS[name])

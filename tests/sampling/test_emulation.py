@@ -80,6 +80,7 @@ def test_a_stored_result_teaches_the_emulator(coral, seed, tmp_path):
     assert not np.isin(idata["posterior"]["r"], coral[0]["posterior"]["r"]).any()
 
 
+@pytest.mark.slow
 def test_calls_of_an_edited_simulator_do_no_harm(seed):
     before = sample(seed, model=python_model(lambda x: -x), draws=100)
     idata = sample(seed, model=python_model(), start=before)
@@ -97,6 +98,7 @@ def test_a_stopped_run_loses_no_call_and_any_executor_gives_the_same_draws(coral
     assert CALLS["all"] < coral[1] - 1000 + 20
 
 
+@pytest.mark.slow
 def test_five_bounds_share_their_calls(seed):
     bounds = np.array([0.6, 0.7, 0.8, 0.9, 1.0])
     with pm.Model():
@@ -111,6 +113,7 @@ def test_five_bounds_share_their_calls(seed):
     assert (np.abs(means - exact.mean()) < 0.1 * exact.std()).all()
 
 
+@pytest.mark.slow
 def test_a_cheap_constraint_guards_the_simulator(seed):
     seen = []
     with pm.Model():

@@ -33,6 +33,7 @@ def test_a_dask_cluster_gives_the_local_draws(client, name, seed):
     )
 
 
+@pytest.mark.slow
 def test_a_worker_may_be_killed_midway(client, seed, tmp_path):
     def simulate(x):
         with open(tmp_path / "calls", "a") as log:

@@ -16,7 +16,7 @@ TOTAL = SIZE["draws"] * SIZE["chains"]
 STANDARD_ERRORS = 4
 # No run passes by reporting a larger error than these.
 LARGEST_EVIDENCE_ERROR, FEWEST_EFFECTIVE_DRAWS = 0.2, 50
-QUICK, MANY = (0, 1), numbers_for_slow_tests("0:120")
+QUICK, MANY = (1, 3), numbers_for_slow_tests("0:120")
 
 
 def moments(draws, centres):

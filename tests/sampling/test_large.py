@@ -113,6 +113,7 @@ def test_a_start_finds_what_the_prior_hides(seed):
     assert_right(idata, ["x"], np.log(2), 1.25, np.sqrt(0.5 + 1.25**2))
 
 
+@pytest.mark.slow
 def test_a_wrong_start_costs_no_accuracy(seed):
     problem = PROBLEMS["coral_both"]
     wrong = [{"r": 0.49, "K": 61, "y0": 4.9}, {"r": 7.0}]

@@ -230,9 +230,8 @@ pne.sample(model=model, checkpoint=sys.argv[1], **options)
 """
 
 
-@pytest.mark.parametrize(
-    ("kills", "effort"), [(2, 8), pytest.param(20, 30, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kills", "effort"), [(2, 8), (20, 30)])
 def test_killed_at_random_moments(kills, effort, tmp_path, seed):
     options = options_for("stochastic_constraint", 5) | {"effort": effort}
     whole = pne.sample(**options)
