@@ -4,30 +4,25 @@ The last round's size is fixed beforehand. Its calls are weighted by the true mo
 proposal and resampled, so the emulator decides how many calls are needed and not what is returned.
 """
 
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
-from scipy.special import logsumexp
 
-from pymc_nonempirical.diagnostics.groups import CALLS, group_of, has_group
 from pymc_nonempirical.emulation import plan
 from pymc_nonempirical.emulation.archive import FROM_PRIOR, INHERITED, PROPOSED
 from pymc_nonempirical.emulation.coverage import Coverage, coverage_of
 from pymc_nonempirical.emulation.draws import finished_chains
 from pymc_nonempirical.emulation.ladder import ladder
 from pymc_nonempirical.emulation.pool import Pool, log_ratios, pool_of
-from pymc_nonempirical.emulation.proposal import SHARPEST, Proposal, judge, proposal_for
+from pymc_nonempirical.emulation.proposal import Proposal, judge, proposal_for
 from pymc_nonempirical.errors import UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.emulated import Emulators
-from pymc_nonempirical.model.start import Start
 from pymc_nonempirical.sampling.dispatch import Dispatcher
 from pymc_nonempirical.sampling.emulated_runs import sample_stages
+from pymc_nonempirical.sampling.inheritance import Inheritance, Sample
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.smc.annealing import draw_prior
 from pymc_nonempirical.smc.attempt import Attempt
@@ -45,41 +40,6 @@ FEWEST_WORKING, PER_INPUT, MOST_PRIOR_BATCHES = 20, 4, 5
 FEWEST_DRAWS = 300
 # An emulated chain's particles while learning and for the sample, and its draws for each call.
 LEARNING_PARTICLES, SAMPLE_PARTICLES, DRAWS_PER_CALL = 400, 1000, 2
-# The shares of its planned size that a sample may have, if other samples serve it too.
-TOP_UPS = np.linspace(0.05, 1, 20)
-# Draws that judge how well those other samples serve.
-JUDGES = 2000
-
-
-class Sample(NamedTuple):
-    """Calls that count, and the density that they were drawn from."""
-
-    calls: np.ndarray
-    #: Returns the log of their number times their density over the prior's, at some positions.
-    log_intensity: Callable[[np.ndarray], np.ndarray]
-
-
-@dataclass
-class Inheritance:
-    """What earlier runs leave to this one."""
-
-    #: A result, or points.
-    start: Start | None = None
-    #: Their samples, if they are known to differ from this run in one bound alone.
-    samples: list[Sample] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, start: Start | str | os.PathLike | None) -> "Inheritance":
-        if isinstance(start, str | os.PathLike):
-            with xr.open_datatree(start) as stored:
-                return cls(stored.load())
-        return cls(start)
-
-    def calls(self) -> list[np.ndarray]:
-        """Return the inputs and the outputs of the result's calls, and whether each worked."""
-        if not isinstance(self.start, xr.DataTree) or not has_group(self.start, CALLS):
-            return []
-        return [group_of(self.start, CALLS)[name].values for name in ("inputs", "outputs", "works")]
 
 
 class Emulation:
@@ -108,16 +68,12 @@ class Emulation:
         is_ready = calls["works"].sum() >= FEWEST_WORKING + PER_INPUT * self.inputs
         if plan.is_hopeless(learning) or (not is_ready and learning.rounds >= MOST_PRIOR_BATCHES):
             first, *others = prepare(context, states, hints)
-            history, learning = (
-                first.history.charged(learning.spent),
-                replace(learning, has_ended=True),
-            )
+            history = first.history.charged(learning.spent)
+            learning = replace(learning, has_ended=True)
             return [replace(first, history=history, learning=learning), *others]
         if not is_ready:
-            return [
-                replace(states[0], learning=self._call_prior(context, learning, calls)),
-                *states[1:],
-            ]
+            learning = self._call_prior(context, learning, calls)
+            return [replace(states[0], learning=learning), *states[1:]]
 
         draws = context.settings.effort * max(context.settings.draws * len(states), FEWEST_DRAWS)
         size = learning.planned or plan.batch_size(self.inputs, learning.spent)
@@ -125,7 +81,7 @@ class Emulation:
         coverage = coverage_of(calls, context.target, self.level, self.inputs, context.rng)
         pool, proposal = self._propose(context, emulated, learning, coverage, size, hints)
         if learning.planned and self.inheritance.samples:
-            size = self._top_up(pool, proposal, size, context.rng)
+            size = self.inheritance.top_up(pool, proposal, size, context.rng)
         picked = proposal.draw(pool, size, context.rng)
         batch, counts = self._call(context, positions_of(picked), PROPOSED, learning)
         batch["log_weight"] = -proposal.log_ratio(picked)
@@ -171,15 +127,8 @@ class Emulation:
             horizon = coverage.horizon._replace(
                 thresholds=np.append(coverage.horizon.thresholds, np.inf)
             )
-        stages = sample_stages(
-            emulated,
-            settings,
-            None if learning.planned else horizon,
-            hints,
-            rng,
-            self.cores,
-            self._watch,
-        )
+        until = None if learning.planned else horizon
+        stages = sample_stages(emulated, settings, until, hints, rng, self.cores, self._watch)
         if len(coverage.reference):
             start = stages[0].restarted(emulated.target, Attempt(reference=coverage.reference))
             run = Context(emulated.target, settings, rng, emulated.run)
@@ -211,17 +160,8 @@ class Emulation:
             return self.model.draw(count, context.rng)
         cheap, rng = self.reading.without_simulators(list(names)), context.rng
         hints = np.empty((0, cheap.target.dimension))
-        pool = pool_of(
-            sample_stages(
-                cheap,
-                Settings(count),
-                None,
-                hints,
-                rng,
-                self.cores,
-                self._watch,
-            )
-        )
+        stages = sample_stages(cheap, Settings(count), None, hints, rng, self.cores, self._watch)
+        pool = pool_of(stages)
         weights = pool.weights_at(cheap.target.final_level())
         return positions_of(pool.particles[resample(weights + 1e-300, count, rng)])
 
@@ -270,19 +210,6 @@ class Emulation:
         particles = emulated.evaluate(positions, np.random.default_rng(0), self.widest)
         return np.log(size) + proposal.log_ratio(particles)
 
-    def _earlier_intensity(self, positions: np.ndarray) -> np.ndarray:
-        each = [sample.log_intensity(positions) for sample in self.inheritance.samples]
-        return logsumexp([np.full(len(positions), -np.inf), *each], axis=0)
-
-    def _top_up(self, pool: Pool, proposal: Proposal, size: int, rng: np.random.Generator) -> int:
-        """Return the fewest calls that, with the earlier samples, do as well as a whole sample."""
-        judges = pool.particles[resample(pool.weights_at(proposal.levels[0]), JUDGES, rng)]
-        posterior = proposal.by_part(judges)[:, SHARPEST]
-        own = np.exp(proposal.log_ratio(judges) - posterior)
-        earlier = np.exp(self._earlier_intensity(positions_of(judges)) - posterior)
-        variances = np.mean(1 / (earlier + size * TOP_UPS[:, None] * own), axis=1)
-        return round(size * TOP_UPS[np.argmax(variances <= np.mean(1 / (size * own)))])
-
     def _weighted(self, emulated: CompiledModel, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """Return the particles of all samples, with weights that add up to the evidence."""
         particles = sample.calls["particle"]
@@ -293,7 +220,7 @@ class Emulation:
             log_intensity = np.append(log_intensity, sample.log_intensity(positions_of(old)))
             particles = np.concatenate([particles, old])
             log_intensity = np.logaddexp(
-                log_intensity, self._earlier_intensity(positions_of(particles))
+                log_intensity, self.inheritance.log_intensity(positions_of(particles))
             )
         return particles, log_ratios(particles, self.model.target.final_level()) - log_intensity
 

@@ -25,7 +25,8 @@ from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain, Step, run_chains
 from pymc_nonempirical.sampling.checkpoint import Checkpoint, predates_emulation
 from pymc_nonempirical.sampling.dispatch import Budget, Dispatcher
-from pymc_nonempirical.sampling.emulation import Emulation, Inheritance
+from pymc_nonempirical.sampling.emulation import Emulation
+from pymc_nonempirical.sampling.inheritance import Inheritance
 from pymc_nonempirical.sampling.progress import Clock, show_progress
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws

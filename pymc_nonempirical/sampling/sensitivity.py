@@ -11,7 +11,7 @@ from pymc.model.core import modelcontext
 from pymc_nonempirical.diagnostics.evidence import evidence
 from pymc_nonempirical.diagnostics.groups import SAMPLE_DIMS
 from pymc_nonempirical.model.constraint import Selection, select_constraints, with_bound
-from pymc_nonempirical.sampling.emulation import Inheritance
+from pymc_nonempirical.sampling.inheritance import Inheritance
 from pymc_nonempirical.sampling.sample import sample
 
 QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
