@@ -48,8 +48,8 @@ def next_level(target: Target, particles: np.ndarray, level: Level, keep: float)
     jobs = int(step.plain_thresholds.any()) + int(is_cut.any()) + int(is_ready)
     size = len(step.particles) * keep ** (1 / jobs)
     if step.plain_thresholds.any():
-        level, is_slow = step.cut_constraints(keep ** (1 / jobs))
-        is_ready &= not is_slow
+        level, waits = step.cut_constraints(keep ** (1 / jobs))
+        is_ready &= not waits
         size *= keep ** (1 / jobs)
     if is_cut.any():
         share = lambda boldness: GENTLEST * (STEEPEST / GENTLEST) ** boldness
@@ -121,11 +121,17 @@ class _Step:
         return is_open, np.concatenate(masses) + could_gain > LOG_NEGLIGIBLE
 
     def cut_constraints(self, keep: float) -> tuple[Level, bool]:
-        """Lower the constraints' own thresholds, and say whether they make slow progress."""
+        """Lower the constraints' own thresholds, and say whether the temperature must wait."""
         thresholds, old = self.level.thresholds.copy(), self.plain_thresholds
         discrepancies = self.particles["discrepancies"][:, ~self.is_held]
         thresholds[~self.is_held] = new = schedule.lower_thresholds(discrepancies, old, keep)
-        return self.level._replace(thresholds=thresholds), schedule.is_slow(old, new)
+        is_kept, temperature = (discrepancies <= new).all(axis=1), self.level.temperature
+        fit = self.particles["log_likelihood"][is_kept]
+        waits = schedule.is_slow(old, new)
+        if temperature < 1 and not waits:
+            step = schedule.raise_temperature(fit, temperature, keep * len(fit)) - temperature
+            waits = schedule.pulls_away(discrepancies[is_kept], new, relative_weights(step * fit))
+        return self.level._replace(thresholds=thresholds), waits
 
     def cut_branches(self, level: Level, is_cut: np.ndarray, share: float) -> Level:
         """Cut branches at a quantile of their own particles, or below the worst if ties forbid."""

@@ -13,6 +13,8 @@ from pymc_nonempirical.smc.resampling import effective_size, relative_weights
 BRISK = 0.15
 # The temperature also waits while no more than this share of the likelihoods is above zero.
 FEW_FINITE = 0.1
+# It waits too if this share of the particles, the nearest, would keep under this of their weight.
+NEAREST, STARVED = 0.3, 0.1
 # A cut that keeps more than this share of the particles, because of ties, makes no headway.
 NO_HEADWAY = 0.95
 # A step in temperature always gives up a fifth of the particles that have a likelihood.
@@ -30,7 +32,7 @@ def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
     """Lower the thresholds and raise the temperature, keeping about ``keep`` of the sample.
 
     The two share the loss, with two exceptions. The temperature waits while the thresholds make
-    slow progress: a sharp likelihood would pin the particles against a conflicting constraint.
+    slow progress or it pulls against them, since it would pin the particles outside a constraint.
     It also waits while the likelihood is zero nearly everywhere.
     """
     particles = possible(particles)
@@ -45,8 +47,19 @@ def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
     is_dark = lowered.thresholds.any() and np.isfinite(fit).sum() <= FEW_FINITE * len(fit)
     if is_dark or is_slow(level.thresholds, lowered.thresholds):
         return cut(keep)
-    wanted = keep * len(particles)
-    return lowered._replace(temperature=raise_temperature(fit, level.temperature, wanted))
+    temperature = raise_temperature(fit, level.temperature, keep * len(particles))
+    weights = relative_weights((temperature - level.temperature) * fit)
+    if pulls_away(discrepancies[lowered.admits(discrepancies)], lowered.thresholds, weights):
+        return cut(keep)
+    return lowered._replace(temperature=temperature)
+
+
+def pulls_away(discrepancies: np.ndarray, thresholds: np.ndarray, weights: np.ndarray) -> bool:
+    """Say whether some weights would starve the particles that are nearest to the constraints."""
+    if not thresholds.any():
+        return False
+    is_near = (discrepancies <= lower_thresholds(discrepancies, thresholds, NEAREST)).all(axis=1)
+    return bool(is_near.any() and weights[is_near].mean() < STARVED * weights.mean())
 
 
 def is_slow(before: np.ndarray, after: np.ndarray) -> bool:

@@ -35,6 +35,17 @@ def test_moments_and_evidence(name, seed):
     assert not {problem.kind for problem in pne.diagnose(idata).problems} - {"conflict", "failures"}
 
 
+def test_data_do_not_drive_out_the_few_values_that_meet_a_constraint(seed):
+    with pm.Model():
+        count = pm.Categorical("count", [0.7, 0.3])
+        pne.Constraint("some", count >= 1)
+        pm.Normal("seen", count, 0.1, observed=0)
+        idata = pne.sample(random_seed=seed, progressbar=False)
+    assert pne.evidence(idata).log_z == pytest.approx(
+        np.log(0.3) + stats.norm.logpdf(0, 1, 0.1), abs=0.1
+    )
+
+
 def test_evidence_given_the_constraints(seed):
     knowledge = run("constraint_and_data", seed, likelihood=False)
     both = run("constraint_and_data", seed)
