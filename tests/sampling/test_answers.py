@@ -19,13 +19,31 @@ def run(name, seed, **options):
     return pne.sample(random_seed=seed, **options)
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+# These take longest, and each has a quicker one of its kind.
+SLOW = {"sorted_half_normals", "sorted_in_mixed_units", "thirty_tails", "simplex", "coral_data"}
+SLOW |= {"coral_slow_start", "coral_recovery", "two_tails"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in PROBLEMS]
+)
 def test_moments_and_evidence(name, seed):
     idata = run(name, seed)
     assert_matches(idata, PROBLEMS[name])
     for constraint, margin in idata["constraint_margins"].data_vars.items():
         assert name == "doubted_statement" or (margin >= 0).all(), constraint
     assert not {problem.kind for problem in pne.diagnose(idata).problems} - {"conflict", "failures"}
+
+
+def test_data_do_not_drive_out_the_few_values_that_meet_a_constraint(seed):
+    with pm.Model():
+        count = pm.Categorical("count", [0.7, 0.3])
+        pne.Constraint("some", count >= 1)
+        pm.Normal("seen", count, 0.1, observed=0)
+        idata = pne.sample(random_seed=seed, progressbar=False)
+    assert pne.evidence(idata).log_z == pytest.approx(
+        np.log(0.3) + stats.norm.logpdf(0, 1, 0.1), abs=0.1
+    )
 
 
 def test_evidence_given_the_constraints(seed):

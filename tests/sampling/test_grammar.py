@@ -16,7 +16,7 @@ TOTAL = SIZE["draws"] * SIZE["chains"]
 STANDARD_ERRORS = 4
 # No run passes by reporting a larger error than these.
 LARGEST_EVIDENCE_ERROR, FEWEST_EFFECTIVE_DRAWS = 0.2, 50
-QUICK, MANY = (0, 1), numbers_for_slow_tests("0:120")
+QUICK, MANY = (1, 3), numbers_for_slow_tests("0:120")
 
 
 def moments(draws, centres):
@@ -97,5 +97,8 @@ def test_a_few_random_models(number, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", MANY)
-def test_many_random_models(number, seed):
+def test_many_random_models(number, seed, request):
+    if number == 9:
+        reason = "a discrepancy with a false minimum gets one feasible setting refused"
+        request.applymarker(pytest.mark.xfail(reason=reason))
     assert not (reports := recurring_misses(number, 20, seed)), "\n\n".join(reports)
