@@ -126,7 +126,9 @@ def _is_unsettled(context: Context, states: Sequence[State], log_z: float) -> bo
     if attempt.index:
         errors = [state.evidence.estimate.variance for state in states]
         return abs(log_z - attempt.expected) > max(SETTLED, CLASH_ERRORS * np.sqrt(np.mean(errors)))
-    time = np.mean([state.tuning.autocorrelation_time for state in states])
+    # A model's own moves are known to leave a few combinations slow, and do no harm by it.
+    times = [(s.tuning.autocorrelation_time, s.tuning.slowest_time) for s in states]
+    time = np.mean(times, axis=0)[0 if target.moves else 1]
     is_slow = settings.effort * DRAW_SPACING * time > settings.rough_steps(target) / 2
     return bool(is_slow) or any(state.capped_stages for state in states)
 
