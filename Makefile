@@ -1,6 +1,6 @@
 # Each target sets up .venv as far as it needs.
-PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14 python; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$p && break; done)
+PYTHON ?= $(shell for p in python3.14 python3 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
 .PHONY: demo test test-slow lint docs bench
@@ -30,5 +30,5 @@ bench: .venv/with-bench
 	@touch $@
 
 $(BIN)/python:
-	$(if $(PYTHON),,$(error Python 3.12 or newer is needed: run make PYTHON=/path/to/python))
+	$(if $(PYTHON),,$(error Python 3.14 or newer is needed: run make PYTHON=/path/to/python))
 	$(PYTHON) -m venv .venv

@@ -38,7 +38,7 @@ def run_program(parameters):
     command = [sys.executable, "-S", "-c", PROGRAM, *map(str, parameters)]
     try:
         finished = subprocess.run(command, capture_output=True, check=True, timeout=TIMEOUT)
-    except (subprocess.CalledProcessError, subprocess.TimeoutExpired):
+    except subprocess.CalledProcessError, subprocess.TimeoutExpired:
         return np.full(YEARS, np.nan)
     return np.array(finished.stdout.split(), float)
 

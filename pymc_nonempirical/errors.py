@@ -18,7 +18,7 @@ class CalibrationError(RuntimeError):
         intermediate distribution, not the posterior.
     """
 
-    partial: "DataTree | None" = None
+    partial: DataTree | None = None
 
 
 class UnfinishedError(CalibrationError):

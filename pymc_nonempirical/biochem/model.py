@@ -19,7 +19,7 @@ from pymc_nonempirical.biochem.trajectories import Trajectories, trajectories_of
 from pymc_nonempirical.extending import as_floats, check_count, check_times, tabulate
 
 
-def read_model(source: str | os.PathLike) -> "ReactionModel":
+def read_model(source: str | os.PathLike) -> ReactionModel:
     """Read a model in SBML or Antimony.
 
     Parameters

@@ -51,7 +51,7 @@ class Calibration:
             f"{self.failures} failed"
         )
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw a histogram of the costs under the chi-squared density.
 
         Parameters

@@ -29,7 +29,7 @@ class Distance(ABC):
         """How many distances this gives for each pair."""
         return 1
 
-    def fitted(self, observed: np.ndarray) -> "Distance":
+    def fitted(self, observed: np.ndarray) -> Distance:
         """Fix any setting that is learned from the data."""
         return self
 
@@ -209,7 +209,7 @@ class Feature(Distance):
             raise UnusableSamplesError("A Feature is NaN or infinite for some samples.")
         return features
 
-    def fitted(self, observed: np.ndarray) -> "Feature":
+    def fitted(self, observed: np.ndarray) -> Feature:
         return replace(self, distance=self._inner.fitted(self._features(observed)))
 
     def prepare(self, samples: np.ndarray) -> Any:

@@ -32,7 +32,7 @@ class Vectors:
     squares: np.ndarray
 
     @classmethod
-    def around(cls, centre: np.ndarray, exact: np.ndarray) -> "Vectors":
+    def around(cls, centre: np.ndarray, exact: np.ndarray) -> Vectors:
         runs = ceil(len(centre) / _RUN)
         # NumPy asks for large pages, which are quicker to fill than numba's.
         rounded = np.empty((len(exact), runs * ceil(len(centre) / runs)), np.float32)
@@ -42,7 +42,7 @@ class Vectors:
     def __len__(self) -> int:
         return len(self.exact)
 
-    def __getitem__(self, index: slice | np.ndarray) -> "Vectors":
+    def __getitem__(self, index: slice | np.ndarray) -> Vectors:
         return Vectors(self.exact[index], self.rounded[index], self.squares[index])
 
 

@@ -58,7 +58,7 @@ def checked_shape(samples: ArrayLike, size: int, observed: np.ndarray) -> np.nda
     expected = (size, *observed.shape[1:])
     try:
         array = np.asarray(samples, dtype=float, order="C")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = None
     if array is None or array.shape != expected:
         found = "a ragged or non-numeric value" if array is None else f"shape {array.shape}"

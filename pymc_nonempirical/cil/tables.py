@@ -27,7 +27,7 @@ class DistanceTable:
         """Return one eCDF for each line of indices in `rows` and `columns`."""
         return kernels.resampled_ecdfs(self.distances, radii, rows, columns)
 
-    def row(self, index: int) -> "DistanceTable":
+    def row(self, index: int) -> DistanceTable:
         """Keep one sample of the first set."""
         return DistanceTable(self.distances[index : index + 1])
 
@@ -51,7 +51,7 @@ class PooledTable:
         a, b = (kernels.counts_by_row(side, np.append(radii, np.inf)) for side in (self.a, self.b))
         return kernels.pooled_ecdfs(a, b, rows, columns)
 
-    def row(self, index: int) -> "PooledTable":
+    def row(self, index: int) -> PooledTable:
         return PooledTable(self.a[index : index + 1], self.b)
 
 

@@ -45,7 +45,7 @@ def _ranks(categories: Any) -> np.ndarray:
         return np.where(codes < 0, np.nan, codes)
     try:
         return np.asarray(categories, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(
             "categories must be numbers, or have an order, as in "
             'pd.Categorical(seen, ["faint", "strong"], ordered=True).'

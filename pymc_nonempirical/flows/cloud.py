@@ -17,7 +17,7 @@ class Frame(NamedTuple):
     root: np.ndarray
 
     @classmethod
-    def of(cls, points: np.ndarray) -> "Frame":
+    def of(cls, points: np.ndarray) -> Frame:
         """Return the frame in which points have mean 0 and covariance I."""
         centre = points.mean(axis=0)
         root = np.linalg.qr((points - centre) / np.sqrt(len(points)), mode="r")
@@ -48,7 +48,7 @@ class Cloud(NamedTuple):
     scores: np.ndarray
 
     @classmethod
-    def at(cls, field: Field, points: np.ndarray) -> "Cloud":
+    def at(cls, field: Field, points: np.ndarray) -> Cloud:
         return cls(points, *field(points))
 
     @property
@@ -56,7 +56,7 @@ class Cloud(NamedTuple):
         """Which particles have a density and a score that can be computed with."""
         return np.isfinite(self.log_density) & (np.abs(self.scores) < 1e100).all(axis=1)
 
-    def moved(self, field: Field, points: np.ndarray) -> "Cloud":
+    def moved(self, field: Field, points: np.ndarray) -> Cloud:
         """Go to new points. A particle whose evaluation fails there stays where it is."""
         new = Cloud.at(field, points)
         usable = new.usable

@@ -25,7 +25,7 @@ def checked_confidence(label: str, confidence: Any, labels: Any = None) -> np.nd
         confidence = confidence.loc[list(labels)]
     try:
         values = np.array(confidence, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"{label}: `confidence` must be a number or an array of numbers.") from None
     if not ((values == 1) | ((values >= 0.5) & (values <= MOST_CONFIDENCE))).all():
         raise ValueError(

@@ -30,7 +30,7 @@ def slopes_of(objective: Variable, parts: list[Variable]) -> dict[Variable, Vari
     """Return the gradient in each of some parts, or None if PyTensor has none."""
     try:
         found = pt.grad(objective, parts, disconnected_inputs="ignore")
-    except (NotImplementedError, NullTypeGradError):
+    except NotImplementedError, NullTypeGradError:
         return None
     return dict(zip(parts, found, strict=True))
 

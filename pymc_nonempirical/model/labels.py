@@ -33,7 +33,7 @@ class Labels:
         constraints: Collection[str] | None,
         likelihood: bool,
         idata_kwargs: Mapping[str, Any],
-    ) -> "Labels":
+    ) -> Labels:
         chosen = select_constraints(model, constraints)
         coords, dims = coords_and_dims_for_inferencedata(model)
         dims |= {name: list(node.op.dims) for name, node in chosen.items() if node.op.dims}

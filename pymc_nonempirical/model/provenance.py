@@ -75,7 +75,7 @@ def _other_values(idata: xr.DataTree, draws: xr.Dataset, model: pm.Model) -> lis
     for index, point in enumerate(zip(*(flat(draws[rv.name]) for rv in given), strict=True)):
         try:
             found = dict(zip(outputs, compute(*point), strict=True))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return [rv.name for rv in given]
         differing |= {n for n, now in found.items() if not _agree(flat(stored[n])[index], now)}
     return sorted(differing)

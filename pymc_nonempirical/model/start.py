@@ -80,7 +80,7 @@ def _points(start: Start) -> list[Point]:
 def _value(name: str, point: Point, drawn: np.ndarray) -> np.ndarray:
     try:
         return np.array(np.broadcast_to(point.get(name, drawn), drawn.shape), drawn.dtype)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"In `start`, '{name}' must be numbers of shape {drawn.shape}, as in the model. "
             "Correct it, or leave it out."

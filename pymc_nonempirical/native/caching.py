@@ -47,7 +47,7 @@ class _KernelLocator(NumbaPyTensorCacheLocator):
     """Tells numba where this package's kernels are cached."""
 
     @classmethod
-    def from_function(cls, function: Callable, file: str) -> "_KernelLocator | None":
+    def from_function(cls, function: Callable, file: str) -> _KernelLocator | None:
         if not Path(file).is_relative_to(PACKAGE):
             return None
         return cls(function, file, f"{function.__code__.co_firstlineno}-{source_digest(file)[:32]}")

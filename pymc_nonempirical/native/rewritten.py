@@ -48,7 +48,7 @@ def kept_on_disk[T](description: Any, build: Callable[[], T]) -> T:
     pickler.fast = True
     try:
         pickler.dump((description, _releases(), config.floatX, config.optimizer_excluding))
-    except (pickle.PicklingError, AttributeError, TypeError, ValueError):
+    except pickle.PicklingError, AttributeError, TypeError, ValueError:
         return build()
     path = Path(config.base_compiledir, "rewritten", sha256(described.getvalue()).hexdigest())
     with suppress(OSError, EOFError, pickle.UnpicklingError):

@@ -40,7 +40,7 @@ class Inheritance:
     samples: list[Sample] = field(default_factory=list)
 
     @classmethod
-    def of(cls, start: Start | str | os.PathLike | None) -> "Inheritance":
+    def of(cls, start: Start | str | os.PathLike | None) -> Inheritance:
         if isinstance(start, str | os.PathLike):
             with xr.open_datatree(start) as stored:
                 return cls(stored.load())

@@ -29,7 +29,7 @@ from pymc_nonempirical.smc.state import State
 
 # The key under which a finished chain travels back to the process that made its kernel.
 FINISHED = "_pymc_nonempirical"
-_kernels: WeakValueDictionary[str, "SMCFeatures"] = WeakValueDictionary()
+_kernels: WeakValueDictionary[str, SMCFeatures] = WeakValueDictionary()
 
 
 class SMCFeatures(SMC_KERNEL):

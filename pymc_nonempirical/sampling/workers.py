@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import platform
 import signal
+import sys
 import threading
 import time
 import uuid
@@ -174,9 +175,10 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
             finally:
                 threads.stop[0] = True
     else:
-        # Asking for the default context would fix the start method for the whole program.
+        # Linux's default would run a script again in each worker, unless it guards its main code.
         method = multiprocessing.get_start_method(allow_none=True)
-        context = multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
+        default = "fork" if sys.platform == "linux" else multiprocessing.get_all_start_methods()[0]
+        context = multiprocessing.get_context(method or default)
         with ProcessPoolExecutor(cores, context, _start_worker) as processes:
             remote = Remote(model, processes, cores)
             try:
@@ -187,6 +189,4 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
                 del _models[remote.token]
                 yield remote
             finally:
-                # Before Python 3.14 there is no public way to stop a task that is under way.
-                for process in list(processes._processes.values()):
-                    process.kill()
+                processes.kill_workers()

@@ -38,11 +38,11 @@ class RunningEvidence:
     influence: np.ndarray
 
     @classmethod
-    def initial(cls, walkers: int) -> "RunningEvidence":
+    def initial(cls, walkers: int) -> RunningEvidence:
         return cls(np.zeros(1), 0.0, np.zeros(walkers))
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "RunningEvidence":
+    def of(cls, estimate: Estimate) -> RunningEvidence:
         """Return the evidence of a finished chain."""
         return cls(np.array([estimate.log_z]), estimate.variance, np.empty(0))
 
@@ -50,7 +50,7 @@ class RunningEvidence:
     def estimate(self) -> Estimate:
         return Estimate(log_mean_exp(self.log_z), max(self.variance, 0.0))
 
-    def reweighted(self, log_weights: np.ndarray, parents: np.ndarray) -> "RunningEvidence":
+    def reweighted(self, log_weights: np.ndarray, parents: np.ndarray) -> RunningEvidence:
         """Take in log weights (island, walker, record), given each walker's parent.
 
         Walkers are nearly independent (Dau and Chopin 2022). What is left of their dependence is

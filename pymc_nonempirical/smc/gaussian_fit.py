@@ -33,7 +33,7 @@ class Gaussian:
     scales: np.ndarray
 
     @classmethod
-    def diagonal(cls, order: np.ndarray, scales: np.ndarray) -> "Gaussian":
+    def diagonal(cls, order: np.ndarray, scales: np.ndarray) -> Gaussian:
         """Return one of mean 0, given the scale of every coordinate."""
         slopes = sparse.csr_array((len(order), len(scales)))
         return cls(order, slopes, np.zeros(len(order)), scales[order])

@@ -67,7 +67,7 @@ class History:
     between_stages: float = 0.0
 
     @classmethod
-    def empty(cls, target: Target) -> "History":
+    def empty(cls, target: Target) -> History:
         count = len(target.constraints)
         records = np.empty((0, len(StageRecord._fields)))
         return cls(records, np.empty((0, count)), np.full(count, np.nan), np.zeros(count))
@@ -93,7 +93,7 @@ class History:
     def evaluations(self) -> float:
         return self.total("evaluations") + self.between_stages
 
-    def charged(self, evaluations: float) -> "History":
+    def charged(self, evaluations: float) -> History:
         """Add some evaluations that no stage made."""
         return replace(self, between_stages=self.between_stages + evaluations)
 

@@ -100,7 +100,7 @@ class Job:
             digest.update(np.ascontiguousarray(array).tobytes())
         return digest.hexdigest()
 
-    def part(self, start: int, stop: int) -> "Job":
+    def part(self, start: int, stop: int) -> Job:
         """Return some consecutive walkers of one group as a job of their own."""
         group = start // self.group_size
         return replace(

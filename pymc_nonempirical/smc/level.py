@@ -52,7 +52,7 @@ class Level(NamedTuple):
     def is_final(self) -> bool:
         return self.temperature == 1 and not self.thresholds.any() and not self.branching
 
-    def reaches(self, other: "Level") -> bool:
+    def reaches(self, other: Level) -> bool:
         """Say whether this level is at least as sharp as another, branching aside."""
         return self.temperature >= other.temperature and all(self.thresholds <= other.thresholds)
 

@@ -59,7 +59,7 @@ class Settings:
     max_stages: int = 1000
 
     @classmethod
-    def from_keywords(cls, draws: int, keywords: dict[str, Any]) -> "Settings":
+    def from_keywords(cls, draws: int, keywords: dict[str, Any]) -> Settings:
         known = [field.name for field in fields(cls)][1:]
         for name in keywords.keys() - known:
             guess = "".join(f" Did you mean `{g}`?" for g in get_close_matches(name, known, 1))
@@ -105,7 +105,7 @@ class Settings:
     def share_kept(self) -> float:
         return self.keep or PRESET_KEEP.get(self.preset or "", DEFAULT_KEEP)
 
-    def of_attempt(self, target: Target, index: int, is_explored: bool) -> "Settings":
+    def of_attempt(self, target: Target, index: int, is_explored: bool) -> Settings:
         """Return the settings of an attempt, which works harder than those before it."""
         particles = self.population(target)
         if is_explored and not self.particles:

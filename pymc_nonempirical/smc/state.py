@@ -49,7 +49,7 @@ class Population:
     parents: np.ndarray
 
     @classmethod
-    def unrelated(cls, walks: np.ndarray, level: Level) -> "Population":
+    def unrelated(cls, walks: np.ndarray, level: Level) -> Population:
         """Return a population whose walkers have no ancestor in common."""
         return cls(walks, level, np.arange(len(walks)), np.arange(len(walks)))
 
@@ -84,7 +84,7 @@ class Learning:
     def spent(self) -> int:
         return int(self.counts[0, EVALUATED]) if self.rounds else 0
 
-    def after(self, calls: np.ndarray, counts: np.ndarray) -> "Learning":
+    def after(self, calls: np.ndarray, counts: np.ndarray) -> Learning:
         """Take in a round, given the whole archive."""
         return replace(
             self, rounds=self.rounds + 1, calls=as_rows(calls), counts=self.counts + counts
@@ -104,12 +104,12 @@ class State:
     learning: Learning = field(default_factory=Learning)
 
     @classmethod
-    def initial(cls, target: Target) -> "State":
+    def initial(cls, target: Target) -> State:
         population = Population.unrelated(np.empty((0, 1), target.particle), target.prior_level())
         evidence = RunningEvidence.initial(0)
         return cls(Phase.START, population, Tuning.initial(target), evidence, History.empty(target))
 
-    def restarted(self, target: Target, attempt: Attempt) -> "State":
+    def restarted(self, target: Target, attempt: Attempt) -> State:
         """Return the start of another attempt. The history goes on."""
         fresh = State.initial(target)
         population = replace(fresh.population, level=fresh.level._replace(temperature=0.0))
@@ -152,7 +152,7 @@ class State:
 
     def after(
         self, target: Target, outcomes: list[Outcome], mixing: Mixing | None = None, **changes: Any
-    ) -> "State":
+    ) -> State:
         """Return the next state, with the stage that led to it added to its history."""
         state = replace(self, **changes)
         lineages = len(np.unique(state.population.ancestors))

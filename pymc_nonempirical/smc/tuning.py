@@ -44,7 +44,7 @@ class Tuning:
     thresholds_wait: bool = False
 
     @classmethod
-    def initial(cls, target: Target) -> "Tuning":
+    def initial(cls, target: Target) -> Tuning:
         proposals = sum(len(move.scales) for move in moves_for(target))
         # A model's own moves may change every parameter at once, and cost accordingly.
         time = 1.0 + (np.sqrt(target.dimension) if target.moves else target.dimension) / 2
@@ -52,7 +52,7 @@ class Tuning:
             time = HAMILTONIAN_TIME
         return cls(np.zeros((proposals, VIOLATED)), time)
 
-    def after_moves(self, counts: np.ndarray, measured_time: float) -> "Tuning":
+    def after_moves(self, counts: np.ndarray, measured_time: float) -> Tuning:
         """Take in the counts and the autocorrelation time of some moves."""
         time, kept = self.autocorrelation_time, TRIES_REMEMBERED / (self.counts[:, [PROPOSED]] + 1)
         bounds = MOST_FALL * time * self.is_measured, MOST_RISE * time + MOST_RISE

@@ -25,7 +25,7 @@ from pymc_nonempirical.errors import import_extra
 from pymc_nonempirical.extending import as_floats, tabulate
 
 
-def read_petab(path: str | os.PathLike, **settings: Any) -> "PetabModel":
+def read_petab(path: str | os.PathLike, **settings: Any) -> PetabModel:
     """Read an estimation problem in version 1 or 2 of PEtab.
 
     Parameters

@@ -103,7 +103,7 @@ class Forecast:
         return self._failed_by.isel(time=-1, drop=True)
 
     @property
-    def filled(self) -> "Forecast":
+    def filled(self) -> Forecast:
         """This forecast without NaN: a failed member keeps its abundances from just before.
 
         Summarise this, and every member counts. What exploded ranks high, and what it ate low.
@@ -153,7 +153,7 @@ class Forecast:
 
     def plot(
         self, species: str | Sequence[str] | None = None, *, relative: bool = True, **options: Any
-    ) -> "Figure":
+    ) -> Figure:
         """Draw medians and bands over time, with the actions marked, in a panel for each species.
 
         Every member counts, as `filled` ranks it.
@@ -177,7 +177,7 @@ class Forecast:
         runs = runs[["abundance", "baseline", "ratio"]]
         return draw_forecast(runs, self.failed, relative, marks, options)
 
-    def plot_outcomes(self, time: float | None = None) -> "Figure":
+    def plot_outcomes(self, time: float | None = None) -> Figure:
         """Draw a bar for each species, of the shares of members in which it rises and falls."""
         from pymc_nonempirical.plots.decisions import draw_outcomes
 

@@ -146,7 +146,7 @@ def responses_of(ensemble: Ensemble) -> Iterator[np.ndarray]:
 
 def plot_press_responses(
     idata: xr.DataTree, *, direction: int = 1, model: pm.Model | None = None
-) -> "Figure":
+) -> Figure:
     """Draw the table of `press_responses`, for a press on each species."""
     from pymc_nonempirical.plots.decisions import draw_presses  # matplotlib is optional
 

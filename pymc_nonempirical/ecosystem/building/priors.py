@@ -95,7 +95,7 @@ def per_species(given: Any, species: Sequence[str], default: Any, label: str) ->
         given = [value for _, value in given.items()]
     try:
         values[places] = np.array(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"`{label}` takes one number, one for each of the {len(species)} species, or a dict "
             f"or Series by name, not {given!r}."

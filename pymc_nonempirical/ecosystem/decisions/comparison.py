@@ -165,7 +165,7 @@ class Comparison:
             )
         return information.drivers_of(information.parameters(self._ensemble), is_bad)
 
-    def plot(self, below: Any = HALF, *, relative: bool = True) -> "Figure":
+    def plot(self, below: Any = HALF, *, relative: bool = True) -> Figure:
         """Draw how often each plan is best, its regret, and the `risks` to each species."""
         from pymc_nonempirical.plots.decisions import draw_comparison  # matplotlib is optional
 
@@ -176,7 +176,7 @@ class Comparison:
         level = wording.format(below) if np.isscalar(below) else "its level"
         return draw_comparison(self.table, grid, self._aim, level, bool(self.settings))
 
-    def plot_outcomes(self, species: str | Sequence[str] | None = None) -> "Figure":
+    def plot_outcomes(self, species: str | Sequence[str] | None = None) -> Figure:
         """Draw bars by species and plan, of the shares of members in which each rises and falls."""
         from pymc_nonempirical.plots.decisions import draw_outcomes
 

@@ -123,7 +123,7 @@ def drivers_of(quantities: Quantities, is_bad: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(columns, index).sort_values("difference", key=abs, ascending=False)
 
 
-def plot_ranking(table: pd.DataFrame, most: int = 12) -> "Figure":
+def plot_ranking(table: pd.DataFrame, most: int = 12) -> Figure:
     """Draw the top rows of `Comparison.value_of_information` or of `Comparison.drivers`."""
     from pymc_nonempirical.plots import decisions  # matplotlib is optional
 

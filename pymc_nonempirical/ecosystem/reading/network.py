@@ -151,8 +151,8 @@ class Network:
         return int(found[0])
 
     def with_uncertain(
-        self, links: "Network | Iterable[Any]", probability: float = 0.5, *, together: bool = False
-    ) -> "Network":
+        self, links: Network | Iterable[Any], probability: float = 0.5, *, together: bool = False
+    ) -> Network:
         """Return a copy in which these links may be absent, each by itself or all ``together``."""
         _check_probability(probability)
         listed = links.labels if isinstance(links, Network) else links
@@ -165,7 +165,7 @@ class Network:
         changed._set_doubts(doubts)
         return changed
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(self, ax: Axes | None = None) -> Figure:
         """Draw the species by trophic level, with an arrow from each food to its eater."""
         from pymc_nonempirical.plots.webs import draw_network  # matplotlib is optional
 
