@@ -68,7 +68,14 @@ class Archive:
 
     def replaying(self, outputs: np.ndarray) -> list[np.ndarray]:
         """Return the tables of emulators that repeat one call's outputs."""
-        return list(map(constant_emulator, self.input_widths, _split(outputs, self.output_widths)))
+        return list(
+            map(
+                constant_emulator,
+                self.input_widths,
+                _split(outputs, self.output_widths),
+                strict=False,
+            )
+        )
 
 
 def _split(values: np.ndarray, widths: tuple[int, ...]) -> list[np.ndarray]:

@@ -209,7 +209,7 @@ class Failures:
         moved = len(inputs) if isinstance(op, Join | MakeVector) else moved
         parts, settings = list(map(self.hidden, inputs[:moved])), inputs[moved:]
         if moved > 1:
-            parts = list(map(_confined, parts, inputs))
+            parts = list(map(_confined, parts, inputs, strict=False))
         rows, whole = None, self.anywhere(settings)
         if _takes_rows(node):
             rows, whole = self.of(settings[0])

@@ -310,5 +310,5 @@ def _listed(arguments: Sequence[str], most: int = 30) -> str:
     """Write a call's arguments. Python gathers more than 30 in a list, which numba cannot type."""
     if len(arguments) <= most:
         return ", ".join(arguments)
-    groups = (f"({', '.join(group)},)" for group in batched(arguments, most))
+    groups = (f"({', '.join(group)},)" for group in batched(arguments, most, strict=False))
     return f"*({' + '.join(groups)})"

@@ -92,7 +92,7 @@ def _from_graph(frozen: Any, adding: bool) -> tuple[int, str | None]:
     lengths = [variable.type.shape[0] or "size + 1" for variable in graph.inputs[EXTRA:]]
     source = _CALL_GRAPH.format(
         header=HEADER,
-        others=", ".join(map("carray({}, {})".format, ("extra", "weights"), lengths)),
+        others=", ".join(map("carray({}, {})".format, ("extra", "weights"), lengths, strict=False)),
         length="1 + size + parameters.size" if adding else graph.outputs[0].type.shape[0] or "size",
         assign="+=" if adding else "=",
     )

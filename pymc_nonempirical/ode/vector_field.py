@@ -101,7 +101,7 @@ def _triggers_of(event: Event, t: Any, y: TensorVariable, args: Sequence) -> lis
     shapes = current_shapes([clone_replace(v, at_start) if is_open(v) else v for v in vectors])
     if (None,) in shapes:
         raise ValueError("when must return a fixed number of values. Use pt.specify_shape.")
-    return list(map(pt.specify_shape, vectors, shapes))
+    return list(map(pt.specify_shape, vectors, shapes, strict=False))
 
 
 def trace(rhs: Callable, start: Any, args: Sequence, events: Sequence[Event] = ()) -> VectorField:
@@ -123,7 +123,7 @@ def trace(rhs: Callable, start: Any, args: Sequence, events: Sequence[Event] = (
     outer = _outer_variables(outputs, {t, y, fired})
     shapes = current_shapes(outer)
     settled = [_settled_shape(*pair, y.type.shape[0]) for pair in zip(outer, shapes, strict=True)]
-    parameters, inner, unpacked = _pack(list(map(fix_shape, outer, settled)))
+    parameters, inner, unpacked = _pack(list(map(fix_shape, outer, settled, strict=False)))
     closed, after, *vectors = clone_replace(outputs, dict(zip(outer, unpacked, strict=True)))
     try:
         program = close([t, y, inner], closed)

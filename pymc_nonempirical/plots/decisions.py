@@ -140,7 +140,10 @@ def _draw_curves(ax: Any, table: pd.DataFrame, column: str) -> None:
     groups = list(flat.groupby(others)) if others else [((), flat)]
     colours = plt.get_cmap("viridis")(np.linspace(0, 0.85, len(groups))) if others else [BLUE]
     for (values, part), colour in zip(groups, colours, strict=True):
-        part, label = part.sort_values(first), ", ".join(map("{} {:g}".format, others, values))
+        part, label = (
+            part.sort_values(first),
+            ", ".join(map("{} {:g}".format, others, values, strict=False)),
+        )
         errors = TWO_ERRORS * part[f"{column}_se"]
         handles[label] = ax.errorbar(part[first], part[column], errors, marker="o", color=colour)
     ax.set(xlabel=canvas.plain(settings[0]), ylim=(0, None))

@@ -113,7 +113,7 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
         "population/walks": np.insert(old["particles"], gaps, np.inf, axis=-1),
         "history/records": np.pad(old["history"], [(0, 0), (0, 1)]),
         "tuning/counts": counts,
-        "tuning/slowest_time": old["memory"],
+        "tuning/longest_time": old["memory"],
         "tuning/is_measured": is_measured,
         "history/between_stages": 0.0,
         "history/violations": np.full(constraints, np.nan),

@@ -17,7 +17,7 @@ from pymc_nonempirical.smc.improper import check_tails
 from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.moves.generic import spaces_for
 from pymc_nonempirical.smc.moves.interface import TrainingSet
-from pymc_nonempirical.smc.mutation import DRAW_SPACING
+from pymc_nonempirical.smc.mutation import ANNEALING_SPACING
 from pymc_nonempirical.smc.particles import positions_of
 from pymc_nonempirical.smc.search import Known, Region, Search
 from pymc_nonempirical.smc.settings import Context
@@ -126,10 +126,8 @@ def _is_unsettled(context: Context, states: Sequence[State], log_z: float) -> bo
     if attempt.index:
         errors = [state.evidence.estimate.variance for state in states]
         return abs(log_z - attempt.expected) > max(SETTLED, CLASH_ERRORS * np.sqrt(np.mean(errors)))
-    # A model's own moves are known to leave a few combinations slow, and do no harm by it.
-    times = [(s.tuning.autocorrelation_time, s.tuning.slowest_time) for s in states]
-    time = np.mean(times, axis=0)[0 if target.moves else 1]
-    is_slow = settings.effort * DRAW_SPACING * time > settings.rough_steps(target) / 2
+    time = np.mean([state.tuning.longest_time for state in states])
+    is_slow = settings.effort * ANNEALING_SPACING * time > settings.rough_steps(target) / 2
     return bool(is_slow) or any(state.capped_stages for state in states)
 
 

@@ -34,7 +34,7 @@ class Branching(NamedTuple):
 
     def choices(self) -> list[slice]:
         """Return the branches of each choice."""
-        return list(map(slice, self.starts, [*self.starts[1:], len(self.thresholds)]))
+        return list(map(slice, self.starts, [*self.starts[1:], len(self.thresholds)], strict=False))
 
 
 class Level(NamedTuple):

@@ -94,7 +94,8 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     # Particles seldom pass between the slivers of far branches, and the weights do that for them.
     longest = branching_time(target) if level.branching else np.inf
     tuning = state.tuning.after_moves(outcome.counts, min(time, longest))
-    tuning = replace(tuning, slowest_time=measured.time)
+    if not level.branching:
+        tuning = replace(tuning, longest_time=max(tuning.longest_time, tuning.autocorrelation_time))
     is_at_limit = steps < wanted or state.tuning.autocorrelation_time >= longest
     return Moved(outcome, measured, tuning, steps * records, steps < wanted, is_at_limit)
 

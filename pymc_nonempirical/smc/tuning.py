@@ -34,8 +34,8 @@ class Tuning:
     counts: np.ndarray
     #: The moves that make a particle's correlation with its start fall by a factor e.
     autocorrelation_time: float
-    #: The same as last measured, with no discount for the slowest combination.
-    slowest_time: float = 0.0
+    #: The longest that this time has been, while no branches were kept apart.
+    longest_time: float = 0.0
     #: Whether that time has been measured, and is no longer a guess.
     is_measured: bool = False
     #: Whether the last moves left the particles fit to go on from.

@@ -110,7 +110,7 @@ def sampler(rng):
         job = Job("draw", target.prior_level(), walker_seeds(rng, count), target.particle)
         outcome, seconds = fastest(compiled.run, job)
         draws = compiled.parameters(outcome.results["position"][:, 0])
-        peer_seconds = timed(list, map(peer, *draws.values())).seconds
+        peer_seconds = timed(list, map(peer, *draws.values(), strict=False)).seconds
         yield {
             "problem": name,
             "ours (us)": 1e6 * seconds / count,

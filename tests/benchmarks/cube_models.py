@@ -222,7 +222,7 @@ def gp_pois_regr():
         f = latent(x[0], x[1], x[2:])
         return (counts * f - np.exp(f)).sum() - constant
 
-    derive = lambda draws: {"f": np.array(list(map(latent, *draws.values())))}
+    derive = lambda draws: {"f": np.array(list(map(latent, *draws.values(), strict=False)))}
     return Cube({"rho": (), "alpha": (), "f_rotated_": counts.shape}, transform, fit, derive)
 
 

@@ -209,7 +209,9 @@ class Comparison:
     def _labels(self) -> list[str]:
         if not self.settings:
             return list(map(str, self.plans))
-        named = lambda values: ", ".join(map("{} {:g}".format, self.settings, np.ravel(values)))
+        named = lambda values: ", ".join(
+            map("{} {:g}".format, self.settings, np.ravel(values), strict=False)
+        )
         return list(map(named, self.plans))
 
     def _by_plan(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
