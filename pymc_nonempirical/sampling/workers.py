@@ -189,4 +189,6 @@ def open_workers(model: CompiledModel, cores: int, executor: Executor | None) ->
                 del _models[remote.token]
                 yield remote
             finally:
-                processes.kill_workers()
+                # `kill_workers` would not wait for the pool's own thread to end.
+                for process in list(processes._processes.values()):
+                    process.kill()

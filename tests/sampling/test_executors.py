@@ -4,6 +4,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pymc as pm
 import pytest
 from distributed import Client, LocalCluster
 
@@ -25,9 +27,18 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("name", ["coral_both", "simulator"])
-def test_a_dask_cluster_gives_the_local_draws(client, name, seed):
-    options = SMALL | {"model": PROBLEMS[name].model(), "random_seed": seed, "chains": 2}
+def compiled_model():
+    """No other test uses it: two processes that compile one model at once may round differently."""
+    with pm.Model() as model:
+        level = pm.Uniform("start", 0, 5) * pm.math.exp(pm.Normal("rate") * np.arange(4))
+        pne.Constraint("falls", level[3] < 0.2 * level[0])
+        pm.StudentT("survey", 5, mu=level, observed=[3, 2, 2, 1])
+    return model
+
+
+@pytest.mark.parametrize("build", [compiled_model, PROBLEMS["simulator"].model])
+def test_a_dask_cluster_gives_the_local_draws(client, build, seed):
+    options = SMALL | {"model": build(), "random_seed": seed, "chains": 2}
     assert_same(
         pne.sample(executor=client.get_executor(), **options), pne.sample(cores=1, **options)
     )
