@@ -2,14 +2,18 @@
 PYTHON ?= $(shell for p in python3.14 python3 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-thorough test-slow lint docs bench
 
 demo: .venv/with-plots
 	$(BIN)/python examples/coral.py
 
 test: .venv/with-test
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow and not thorough"
+
+test-thorough: .venv/with-test
+	$(PYTEST) -m "thorough and not slow"
 
 test-slow: .venv/with-test
 	$(BIN)/python -m pytest -m slow -rP

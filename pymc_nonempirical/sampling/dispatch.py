@@ -72,9 +72,8 @@ class Dispatcher:
         #: Held while an outcome changes, so that a checkpoint sees whole tasks.
         self.lock = threading.Lock()
         self.evaluations = 0
-        #: The time that the workers have spent, in all.
-        self.seconds = 0.0
-        self._seconds_per_step: dict[str, float] = {}
+        #: By kind of job, as in its last task.
+        self.seconds_per_step: dict[str, float] = {}
 
     def complete(self, job: Job, outcome: Outcome) -> Outcome:
         """Run the walkers of a job that are not yet done, filling in its outcome."""
@@ -83,7 +82,7 @@ class Dispatcher:
         waiting = ~outcome.done
         each = job.most_evaluations * (REJECTION_RESERVE if job.kind == "reject" else 1)
         budget = Budget() if job.kind == "record" else self.budget
-        is_first = not self._seconds_per_step
+        is_first = not self.seconds_per_step
 
         def submit(task: Task, missed: Missed | None = None) -> None:
             allowance = (
@@ -120,13 +119,12 @@ class Dispatcher:
                 if not part.done.all():
                     waiting[task.start : task.stop], each = True, 2 * each
                     continue
-                self._seconds_per_step[job.kind] = seconds / (
+                self.seconds_per_step[job.kind] = seconds / (
                     len(part.done) * job.records * job.steps
                 )
                 with self.lock:
                     as_rows(outcome.results)[task.start : task.stop] = as_rows(part.results)
                     outcome.counts[:] += part.counts
-                    self.seconds += seconds
                     self.evaluations += part.count(EVALUATED)
                     outcome.done[task.start : task.stop] = True
         except Exception as error:
@@ -154,8 +152,8 @@ class Dispatcher:
         model = self.workers.model
         guess = model.target.cost * 2e-6 if model.program_for(job).is_native else inf
         if job.kind not in ("record", "gradient"):
-            guess = min(self._seconds_per_step.get(kind, guess) for kind in ("draw", "walk"))
-        per_walker = self._seconds_per_step.get(job.kind, guess) * job.records * job.steps
+            guess = min(self.seconds_per_step.get(kind, guess) for kind in ("draw", "walk"))
+        per_walker = self.seconds_per_step.get(job.kind, guess) * job.records * job.steps
         per_walker = max(per_walker, 1e-9)
         size = self.workers.task_size(job.walkers, job.walkers - start, per_walker)
         if job.kind == "call":

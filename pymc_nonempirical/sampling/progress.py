@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -21,8 +22,10 @@ from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import Phase
 
 REFRESH_SECONDS = 0.25
-# Seconds before the pace is trusted, before a warning, and of a run that deserves one.
-FIRST_ESTIMATE, FIRST_WARNING, TOO_LONG = 2, 30, 7200
+# The pace is measured over spells of at least this many seconds, and over so many of them.
+SPELL, FEWEST_SPELLS, MOST_SPELLS = 1.0, 4, 6
+# Seconds before a warning, and of a run that deserves one.
+FIRST_WARNING, TOO_LONG = 30, 7200
 UNITS = ((86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))
 COLUMNS = ("Chain", "Stage", "Temperature", "Constraints met", "Acceptance", "Evals", "")
 CALL_COLUMNS = ("Emulator", "Calls", "Effective draws a call", "")
@@ -34,6 +37,7 @@ class Clock:
     def __init__(self, chains: Sequence[Chain], settings: Settings, dispatcher: Dispatcher) -> None:
         self.chains, self.settings, self.target = chains, settings, dispatcher.workers.model.target
         self.dispatcher, self._started, self._has_warned = dispatcher, time.monotonic(), False
+        self._marks = deque([(self._started, 0)], maxlen=1 + MOST_SPELLS)
 
     @property
     def is_emulating(self) -> bool:
@@ -44,13 +48,12 @@ class Clock:
 
     def seconds_left(self) -> float:
         """Return NaN until the pace is known."""
-        spent, seconds = self.dispatcher.evaluations, time.monotonic() - self._started
-        if not spent or seconds < FIRST_ESTIMATE or all(chain.done for chain in self.chains):
+        if np.isnan(pace := self._pace()) or all(chain.done for chain in self.chains):
             return np.nan
         if self.is_emulating:
             under_way = _under_way(self.chains[0])
             draws = self.settings.effort * self.settings.draws * len(self.chains)
-            return calls_left(self.chains[0].state.learning, draws, *under_way) * seconds / spent
+            return calls_left(self.chains[0].state.learning, draws, *under_way) * pace
         left = [evaluations_left(self.target, self.settings, chain.state) for chain in self.chains]
         # A chain that has not started will need what the furthest one is heading for.
         whole = max(
@@ -58,12 +61,21 @@ class Clock:
             for own, chain in zip(left, self.chains, strict=True)
         )
         waiting = [chain.state.phase == Phase.START for chain in self.chains]
-        return float(np.where(waiting, whole, left).sum() * seconds / spent)
+        return float(np.where(waiting, whole, left).sum() * pace)
+
+    def _pace(self) -> float:
+        """Return the seconds per evaluation of the best recent spell; others may have compiled."""
+        now, spent = time.monotonic(), self.dispatcher.evaluations
+        if spent > self._marks[-1][1] and now - self._marks[-1][0] >= SPELL:
+            self._marks.append((now, spent))
+        seconds, evaluations = np.diff(self._marks, axis=0).T
+        return min(seconds / evaluations) if len(seconds) >= FEWEST_SPELLS else np.nan
 
     def check(self) -> None:
+        left = self.seconds_left()
         if self._has_warned or time.monotonic() - self._started < FIRST_WARNING:
             return
-        if (left := self.seconds_left()) > TOO_LONG:
+        if left > TOO_LONG:
             self._has_warned = True
             remedy = (
                 "More workers would help, through `cores=` or `executor=`"

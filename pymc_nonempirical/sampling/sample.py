@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 from pymc_nonempirical.diagnostics.report import warn_of_problems
 from pymc_nonempirical.errors import CalibrationError, CheckpointError, UnfinishedError
 from pymc_nonempirical.model.compiled import CompiledModel
+from pymc_nonempirical.model.simulators import EXPENSIVE
 from pymc_nonempirical.model.start import Start
 from pymc_nonempirical.sampling import result
 from pymc_nonempirical.sampling.chains import Chain, Step, run_chains
@@ -34,9 +35,6 @@ from pymc_nonempirical.sampling.workers import open_workers
 from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.settings import Settings, check_count
 from pymc_nonempirical.smc.state import State
-
-# Below this many seconds an evaluation, the ordinary engine is clearly the faster.
-QUICK = 1e-4
 
 
 def sample(
@@ -223,10 +221,10 @@ def _run(
 
 
 def _hint_at_cost(dispatcher: Dispatcher) -> None:
-    if dispatcher.evaluations and (each := dispatcher.seconds / dispatcher.evaluations) < QUICK:
+    if 1e6 * (each := dispatcher.seconds_per_step.get("call", np.inf)) < EXPENSIVE:
         logging.getLogger("pymc").info(
             f"An evaluation took only {1e6 * each:.0f} microseconds, too little for an emulator to "
-            f"save time. Pass `cost={each:.0e}` to sample without one."
+            f"save time. Pass `cost={each:.2g}` to sample without one."
         )
 
 

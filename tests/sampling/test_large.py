@@ -129,10 +129,10 @@ def test_a_start_that_cannot_be_read(start, message):
 
 
 def test_a_long_run_says_so(seed, monkeypatch):
-    for name in ("FIRST_ESTIMATE", "FIRST_WARNING", "TOO_LONG"):
+    for name in ("SPELL", "FIRST_WARNING", "TOO_LONG"):
         monkeypatch.setattr(progress, name, 0)
     with pytest.warns(pne.CalibrationWarning, match="At this pace.*checkpoint"):
-        sample(seed, model=PROBLEMS["coral_both"].model(), draws=50_000)
+        sample(seed, model=PROBLEMS["coral_both"].model(), draws=20_000)
 
 
 def test_a_large_run_resumes(seed, tmp_path):
