@@ -14,6 +14,8 @@ from pymc_nonempirical.smc.transport import fit_transport, transport_all
 
 # Rough microseconds to fit a map, for each coordinate and before the cost of the points.
 TRANSPORT_COST = 300
+# Before any sign of trouble, a map is fitted only where moves are this many times its price.
+TRANSPORT_THRIFT = 6
 # In more dimensions, a map takes longer to apply than it saves.
 MOST_TRANSPORTED = 100
 # About this many points choose between densities.
@@ -68,6 +70,7 @@ class TrainingSet:
         """Return a `reference` part with a learned map, if the budget buys one."""
         count, dimension = self.points.shape
         cost = dimension * (TRANSPORT_COST + count * (0.5 + 0.01 * dimension))
+        cost *= 1 if len(self.reference) else TRANSPORT_THRIFT
         if not 1 < dimension <= MOST_TRANSPORTED or cost > self.budget:
             return None
         if (key := ("transport", backwards)) not in self._fitted:
