@@ -10,7 +10,7 @@ from scipy.special import expit, logsumexp
 from pymc_nonempirical.diagnostics.precision import evidence_is_spread, precision_of
 from pymc_nonempirical.smc.attempt import Attempt, fitted_parts, mixed_reference
 from pymc_nonempirical.smc.autocorrelation import scores_of
-from pymc_nonempirical.smc.bridging import log_prior_mass
+from pymc_nonempirical.smc.bridging import prior_mass
 from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
 from pymc_nonempirical.smc.improper import check_tails
@@ -67,7 +67,7 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     outcomes: list[Outcome] = []
     if target.improper:
         outcomes.append(check_tails(context, draws.reshape(-1)))
-    log_mass = log_prior_mass(context, outcomes)
+    log_mass = prior_mass(context, outcomes).log_z
     regions: list[Region] = []
     is_searchable = target.has_likelihood and not target.is_noisy and np.isfinite(log_mass)
     if is_searchable and target.dimension <= MOST_SEARCHED:

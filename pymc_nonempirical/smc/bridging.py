@@ -46,7 +46,7 @@ def bridge_islands(
     return evidence.bridge(np.concatenate(at_draws), at_proposals, efficiency * len(draws)), outcome
 
 
-def log_prior_mass(context: Context, outcomes: list[Outcome]) -> float:
+def prior_mass(context: Context, outcomes: list[Outcome]) -> evidence.Estimate:
     """Estimate the log of the integral of a prior's density, per draw; NaN if that fails.
 
     The evidence is that of the normalised prior, so a density that lacks its constant needs this.
@@ -54,10 +54,11 @@ def log_prior_mass(context: Context, outcomes: list[Outcome]) -> float:
     """
     target, _, rng, run = context
     if target.normalised or not target.has_evidence:
-        return 0.0
+        return evidence.Estimate(0.0, 0.0)
     drawn = run(Job("draw", target.final_level(), walker_seeds(rng, PRIOR_DRAWS), target.particle))
     draws = possible(drawn.results[:, 0])
     walks = draws[: len(draws) // 2 * 2, None]
     estimate, evaluated = bridge_islands(context, walks, 1.0, PRIOR_DRAWS, of_prior=True)
     outcomes += [drawn, evaluated]
-    return estimate.log_z - np.log(len(draws) / PRIOR_DRAWS) if estimate else np.nan
+    log_z, variance = estimate or (np.nan, np.nan)
+    return evidence.Estimate(log_z - np.log(len(draws) / PRIOR_DRAWS), variance)

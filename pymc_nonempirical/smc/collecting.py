@@ -5,8 +5,8 @@ from math import ceil
 
 import numpy as np
 
-from pymc_nonempirical.smc.bridging import bridge_islands
-from pymc_nonempirical.smc.evidence import RunningEvidence, combine
+from pymc_nonempirical.smc.bridging import bridge_islands, prior_mass
+from pymc_nonempirical.smc.evidence import Estimate, RunningEvidence, combine
 from pymc_nonempirical.smc.history import Mixing
 from pymc_nonempirical.smc.mutation import DRAW_SPACING, RECORDS, Plan, move_islands
 from pymc_nonempirical.smc.settings import Context
@@ -40,12 +40,14 @@ def collect(context: Context, state: State) -> State:
     correlation = moved.autocorrelation.between_records
     if is_last:
         estimate = evidence.estimate
-        if context.target.normalised and not context.target.relies_on_gradient:
+        mass = None if context.target.relies_on_gradient else prior_mass(context, outcomes)
+        if mass and np.isfinite(mass.log_z):
             budget = state.history.total("evaluations", attempt.index) / BRIDGE_THRIFT
             efficiency = (1 - correlation) / (1 + correlation)
             bridged, evaluated = bridge_islands(context, walks, efficiency, budget)
             outcomes.append(evaluated)
             if bridged:
+                bridged = Estimate(bridged.log_z - mass.log_z, bridged.variance + mass.variance)
                 gap, variance = bridged.log_z - estimate.log_z, bridged.variance + estimate.variance
                 attempt = replace(attempt, gap=gap, gap_variance=variance)
                 estimate = combine(estimate, bridged)

@@ -14,7 +14,7 @@ import numpy as np
 
 from pymc_nonempirical.smc.adaptation import record_type
 from pymc_nonempirical.smc.attempt import Attempt, mixed_reference
-from pymc_nonempirical.smc.bridging import log_prior_mass
+from pymc_nonempirical.smc.bridging import prior_mass
 from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.fitting import spread_of
 from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_cut_gaussian, fit_gaussian
@@ -64,7 +64,7 @@ def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> lis
     attempt, outcomes = Attempt(is_prepared=True), exploration.outcomes
     states = [replace(state, attempt=attempt) for state in states]
     explored = exploration.explore(hints) if target.has_gradient else None
-    if explored and np.isfinite(log_mass := log_prior_mass(context, outcomes)):
+    if explored and np.isfinite(log_mass := prior_mass(context, outcomes).log_z):
         points = explored.points
         table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, target.walls)
         reference = mixed_reference([as_gaussian_part(table)], [], log_mass)
