@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy.stats import rankdata
 
 from pymc_nonempirical.emulation.fitting import constant_emulator, fit_emulator
 
@@ -94,6 +93,8 @@ def _distances(calls: np.ndarray) -> np.ndarray:
     particles = calls["particle"][is_judged]
     if len(particles):
         misfits = np.column_stack([-particles["log_likelihood"], particles["discrepancies"]])
-        worst = rankdata(misfits, "min", axis=0).max(axis=1) + ages[is_judged] / 2
-        ages[is_judged] = rankdata(worst) / len(worst)
+        # SciPy's `rankdata` would double the time that this package takes to import.
+        ranks = lambda values: 1 + np.searchsorted(np.sort(values), values)
+        worst = np.max(list(map(ranks, misfits.T)), axis=0) + ages[is_judged] / 2
+        ages[is_judged] = ranks(worst) / len(worst)
     return ages

@@ -63,8 +63,11 @@ def pulls_away(discrepancies: np.ndarray, thresholds: np.ndarray, weights: np.nd
 
 
 def is_slow(before: np.ndarray, after: np.ndarray) -> bool:
-    """Say whether any threshold has fallen too little for the temperature to rise beside it."""
-    return bool((after > (1 - BRISK) * before)[after > 0].any())
+    """Say whether any threshold has fallen too little for the temperature to rise beside it.
+
+    That includes one that is still infinite, because most evaluations of its constraint fail.
+    """
+    return bool((after >= (1 - BRISK) * before)[after > 0].any())
 
 
 def lower_thresholds(discrepancies: np.ndarray, current: np.ndarray, keep: float) -> np.ndarray:

@@ -46,6 +46,18 @@ def test_data_do_not_drive_out_the_few_values_that_meet_a_constraint(seed):
     )
 
 
+@pytest.mark.filterwarnings("ignore::pymc_nonempirical.CalibrationWarning")
+def test_data_do_not_lead_into_where_a_constraint_fails(seed):
+    with pm.Model():
+        x = pm.Normal("x", shape=2)
+        pne.Constraint("far", x[1] > 3)
+        pne.Constraint("works", pm.math.sqrt(x[0] - 1.5) < 10)
+        pm.Normal("seen", x[0], 0.2, observed=0)
+        idata = pne.sample(random_seed=seed, progressbar=False)
+    given = stats.norm.logpdf(0, 0, 1.04**0.5) + stats.norm.logsf(1.5 * 26**0.5)
+    assert pne.evidence(idata).log_z == pytest.approx(given + stats.norm.logsf(3), abs=0.25)
+
+
 def test_evidence_given_the_constraints(seed):
     knowledge = run("constraint_and_data", seed, likelihood=False)
     both = run("constraint_and_data", seed)
