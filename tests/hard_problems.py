@@ -343,6 +343,36 @@ def hyperbola():
     pm.Normal("y", pm.Normal("a", 1, 2) * pm.Normal("b", 0.5, 2), 0.02, observed=2.0)
 
 
+SIGHTINGS = np.array([0.0, 1, 2, 3, 4, 5.02, 6, 7])
+SEEN = np.sin(7.3 * SIGHTINGS + 1)
+
+
+def _aliased_frequency():
+    (rate, along), (phase, across) = nodes(0, 30, panels=600), nodes(0, 2 * np.pi, panels=40)
+    waves = (np.sin(rate[:, None] * time + phase) for time in SIGHTINGS)
+    density = np.exp(sum(map(normal.logpdf, SEEN, waves, [0.1] * len(SEEN), strict=True)))
+    density *= np.outer(along, across) / (60 * np.pi)
+    return answer(rate=powers(rate, density.sum(axis=1)), phase=powers(phase, density.sum(axis=0)))
+
+
+@hard(_aliased_frequency)
+def aliased_frequency():
+    """Nearly regular sightings of a wave leave many narrow modes, of slightly unequal mass."""
+    rate, phase = pm.Uniform("rate", 0, 30), pm.Uniform("phase", 0, 2 * np.pi)
+    pm.Normal("y", pt.sin(rate * SIGHTINGS + phase), 0.1, observed=SEEN)
+
+
+def _distant_datum():
+    x, weights = nodes(-600, 600, panels=3000)
+    return answer(x=powers(x, weights * stats.t.pdf(x, 4) * stats.t.pdf(60, 4, x, 0.8)))
+
+
+@hard(_distant_datum)
+def distant_datum():
+    """Either the prior or the datum is wrong, and no prior draw comes near the second mode."""
+    pm.StudentT("y", 4, mu=pm.StudentT("x", 4), sigma=0.8, observed=60.0)
+
+
 HELIX_RATES, HELIX_PHASES = np.array([3.0, 3, 5, 5]), np.array([0, 0.5, 0, 0.5]) * np.pi
 
 

@@ -26,6 +26,9 @@ from pymc_nonempirical.smc.target import Target
 SCOUTING, CLIMBING, WEIGHING = 0.55, 0.25, 0.2
 # Scouts take their coordinates from this many prior draws, up to twice as far from the median.
 PRIOR_DRAWS, MOST_WIDENING = 500, 2.0
+# Up to this share more go beyond the prior draws, if those reach further than normal ones would, in
+# standard deviations. They go further by a power of that ratio.
+FAR, NORMAL_EXTENT, TAIL_POWER, MOST_REACH = 0.1, 3.2, 8, 1000
 # This share of the scouts goes only part of the way, down to a hundredth.
 NEARBY, SHORTEST = 0.2, 0.01
 # This share of the scouts changes up to three coordinates, with these chances.
@@ -120,7 +123,7 @@ class Search:
         for chance, columns in zip(SPARSE_CHANCES, changed, strict=True):
             kick = anywhere[rows(few), columns] - best[columns]
             sparse[np.arange(few), columns] = kick * (rng.random(few) < chance)
-        steps = np.vstack([whole, sparse])
+        steps = np.vstack([whole, sparse, self._far_steps(best, anywhere - middle, scouts)])
         steps *= SHORTEST ** np.maximum(1 - rng.random((len(steps), 1)) / NEARBY, 0)
 
         there = log_target(self._evaluate(best + steps))
@@ -138,6 +141,19 @@ class Search:
         is_new = (log_fit < np.nanmin(self._log_fit)) | (surprise > np.nanmax(usual))
         chosen = self._apart(found[is_new][np.argsort(-surprise[is_new])], count * 2 // 3)
         return np.vstack([chosen, anywhere[: count - len(chosen)]])
+
+    def _far_steps(self, best: np.ndarray, offsets: np.ndarray, scouts: int) -> np.ndarray:
+        """Step in one coordinate beyond all prior draws, where a heavy tail may hold a mode."""
+        target, _, rng, _ = self.context
+        extents = np.abs(offsets).max(axis=0)
+        tails = extents / fitting.spread_of(np.sort(offsets, axis=0)) / NORMAL_EXTENT
+        heavy = np.flatnonzero((tails > 1) & ~np.array(target.bounded or False))
+        columns = np.repeat(heavy, int(FAR * scouts) // len(best))
+        reach = np.minimum(MOST_WIDENING * tails[columns] ** TAIL_POWER, MOST_REACH)
+        lengths = extents[columns] * reach ** rng.random(len(columns))
+        steps = np.zeros((len(columns), len(best)))
+        steps[np.arange(len(columns)), columns] = rng.choice([-1, 1], len(columns)) * lengths
+        return steps
 
     def _apart(self, points: np.ndarray, count: int) -> np.ndarray:
         """Return the first few points that are further apart than the draws' spread."""

@@ -253,6 +253,24 @@ def hyperbola():
     return Cube({"a": (), "b": ()}, transform, fit)
 
 
+def aliased_frequency():
+    times, seen = hard.SIGHTINGS, hard.SEEN
+    transform = compiled(lambda u: u * np.array([30, 2 * np.pi]))
+    fit = compiled(lambda x: log_normal(seen, np.sin(x[0] * times + x[1]), 0.1).sum())
+    return Cube({"rate": (), "phase": ()}, transform, fit)
+
+
+def distant_datum():
+    @compiled
+    def quantile(u):
+        """Student's, for four degrees of freedom."""
+        root = np.sqrt(4 * u * (1 - u))
+        return 2 * np.sign(u - 0.5) * np.sqrt(np.cos(np.arccos(root) / 3) / root - 1)
+
+    fit = compiled(lambda x: np.log(0.375 / 0.8) - 2.5 * np.log1p(((60 - x[0]) / 0.8) ** 2 / 4))
+    return Cube({"x": ()}, quantile, fit)
+
+
 def helix():
     @compiled
     def fit(x):
