@@ -49,6 +49,7 @@ class Signs(NamedTuple):
     clash: float
     chains_disagree: bool
     is_unsettled: bool
+    is_provisional: bool
 
 
 def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
@@ -86,6 +87,7 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
         _clash(gaps[~np.isnan(gaps[:, 0])]),
         disagree,
         _is_unsettled(context, states, log_z),
+        states[0].attempt.is_provisional,
     )
     index, log_excess = (
         states[0].attempt.index,
@@ -97,7 +99,14 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     if any(signs) and may_go_on and np.isfinite(log_mass):
         parts = fitted_parts(target, replace(training, budget=np.inf))
         reference, dynamics = mixed_reference(parts, regions, log_mass), states[0].attempt.dynamics
-        attempt = Attempt(index + 1, reference, dynamics, log_z + log_lost, is_prepared=True)
+        attempt = Attempt(
+            index + 1,
+            reference,
+            dynamics,
+            log_z + log_lost,
+            is_prepared=True,
+            is_provisional=bool(disagree),
+        )
         states = [state.restarted(target, attempt) for state in states]
     else:
         change = log_z - states[0].attempt.expected if index and signs.is_unsettled else 0

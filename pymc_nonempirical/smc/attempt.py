@@ -33,6 +33,8 @@ class Attempt:
     gap_variance: float = np.nan
     #: Whether the run has looked for a better start than the prior.
     is_prepared: bool = False
+    #: Whether its reference was fitted on chains that disagreed, which may all lack a tail.
+    is_provisional: bool = False
     #: Whether the review has ended the run.
     is_final: bool = False
     #: The share of the mass that the search found outside the draws.
