@@ -131,6 +131,8 @@ def push_inside(
     rng: np.random.Generator,
 ) -> None:
     """Move a position to the inside of some walls, in place, if an optimiser finds the way."""
+    if not count:
+        return
     scales, metric = np.ones(len(position)), floats.py_func(dynamics, METRIC)
     order = floats.py_func(metric, gaussian.ORDER).view(np.int64)
     scales[order], units = floats.py_func(metric, gaussian.SCALES), np.ones(count)

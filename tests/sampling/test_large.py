@@ -36,6 +36,12 @@ def test_flat_and_curved_walls(name, size, seed):
     check(name, size, seed)
 
 
+def test_a_large_model_without_walls(seed):
+    y = np.linspace(-1, 2, 100)
+    idata = sample(seed, model=large_problems.signed_means(100).model(lambda *_: None))
+    assert_right(idata, ["x"], stats.norm.logpdf(y, 0, 2**0.5).sum(), y / 2, 0.5**0.5)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared")
 @pytest.mark.parametrize(
