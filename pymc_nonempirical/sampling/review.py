@@ -29,6 +29,8 @@ MOST_ATTEMPTS, MOST_WORK = 5, 8
 SEARCH_TIME, LEAST_SEARCH, MOST_SEARCH = 30_000, 0.08, 0.3
 # The search fits dense densities, so it stops at this dimension.
 MOST_SEARCHED = 120
+# Beyond this one, a density is so much higher on its own draws that all else would seem lost.
+MOST_SELF_FITTED = 20
 # The review looks at about this many draws, which have this share as their effective size.
 MOST_DRAWS, EFFICIENCY = 8000, 0.5
 # The microseconds that a fit may take in a review that may find nothing.
@@ -72,8 +74,8 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     regions: list[Region] = []
     is_searchable = target.has_likelihood and not target.is_noisy and np.isfinite(log_mass)
     if is_searchable and target.dimension <= MOST_SEARCHED:
-        density = training.best_density(spaces_for(target), points)
-        known, work = Known(draws.reshape(-1), density, log_z + log_mass), sum(_work(states, 0))
+        known = _known(context, draws.reshape(-1), training, log_z + log_mass)
+        work = sum(_work(states, 0))
         budget = work * np.clip(SEARCH_TIME / target.cost / work, LEAST_SEARCH, MOST_SEARCH)
         search = Search(context, known, budget)
         regions = search.lost_regions(hints, search.prior_positions())
@@ -114,6 +116,17 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
         states = [_ended(state, float(expit(log_excess)), error) for state in states]
     history = states[0].history.charged(sum(outcome.count(EVALUATED) for outcome in outcomes))
     return [replace(states[0], history=history), *states[1:]]
+
+
+def _known(context: Context, draws: np.ndarray, training: TrainingSet, log_z: float) -> Known:
+    """Return some draws with a density that fits them no better than it would fresh ones."""
+    if context.target.dimension > MOST_SELF_FITTED and len(draws) > 3:
+        half = len(draws) // 2
+        training = replace(
+            training, points=training.points[:half], effective=training.effective / 2
+        )
+        draws = draws[half:]
+    return Known(draws, training.best_density(spaces_for(context.target), training.points), log_z)
 
 
 def _work(states: Sequence[State], attempt: int) -> list[float]:

@@ -36,6 +36,12 @@ def test_flat_and_curved_walls(name, size, seed):
     check(name, size, seed)
 
 
+def test_few_draws_of_a_large_model_lose_no_mode(seed):
+    model = large_problems.signed_means(100).model(lambda *_: None)
+    idata = sample(seed, model=model, draws=300, chains=2)
+    assert (idata["sample_stats"]["lost_share"] == 0).all()
+
+
 def test_a_large_model_without_walls(seed):
     y = np.linspace(-1, 2, 100)
     idata = sample(seed, model=large_problems.signed_means(100).model(lambda *_: None))
