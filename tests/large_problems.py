@@ -94,6 +94,15 @@ def signed_means(size):
     return Large(build, (log_z, cut.mean(), cut.std()), ["x"])
 
 
+def capped_scales(size):
+    """Log-normal variables under caps, which are curved walls in the sampler's coordinates."""
+    caps = np.linspace(-1, 2, size)
+    below = lambda power: np.exp(power**2 / 2) * special.ndtr(caps - power) / special.ndtr(caps)
+    build = lambda state: state("capped", pm.LogNormal("x", shape=size) < np.exp(caps))
+    answer = special.log_ndtr(caps).sum(), below(1), np.sqrt(below(2) - below(1) ** 2)
+    return Large(build, answer, ["x"])
+
+
 def autoregression(size):
     rng, x = np.random.default_rng(0), np.ones(size)
     for t in range(1, size):

@@ -18,6 +18,7 @@ from pymc_nonempirical.smc.history import Mixing
 from pymc_nonempirical.smc.jobs import Job, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.mutation import ANNEALING_SPACING, RECORDS, Plan, move_islands
+from pymc_nonempirical.smc.particles import meet_constraints
 from pymc_nonempirical.smc.reference import reference_draws
 from pymc_nonempirical.smc.resampling import effective_size, relative_weights, resample
 from pymc_nonempirical.smc.settings import Context
@@ -37,6 +38,17 @@ GROWTH, SURE_GROWTH, MOST_MICROSECONDS, MOST_NUMBERS = 4, 16, 3e6, 4e6
 def population_size(context: Context) -> int:
     """Return the number of particles to anneal, in two islands of whole walks."""
     return 2 * RECORDS * ceil(context.settings.population(context.target) / (2 * RECORDS))
+
+
+def first_size(context: Context, state: State) -> int:
+    """Return the number of particles to start from.
+
+    A draw from the reference costs far less than a trajectory, and many allow a bold first step.
+    """
+    size = population_size(context)
+    if not (context.target.relies_on_gradient and len(state.attempt.reference)):
+        return size
+    return size * int(np.clip(MOST_NUMBERS / context.target.width / size, 1, SURE_GROWTH))
 
 
 def draw_prior(context: Context, state: State, count: int) -> State:
@@ -122,6 +134,13 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
 
 def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
     level, keep = state.level, context.settings.share_kept
+    if state.phase == Phase.PRIOR and (size := first_size(context, state)) > population_size(
+        context
+    ):
+        keep *= population_size(context) / size
+        # Trajectories are at their best between the true walls, so go there first if possible.
+        if not level.branching and meet_constraints(particles).mean() > keep / schedule.MOST_KEPT:
+            level = level._replace(thresholds=context.target.final_level().thresholds)
     if state.tuning.thresholds_wait and level.temperature < 1:
         fit, wanted = particles["log_likelihood"], keep * len(particles)
         return level._replace(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.smc import tangents
 from pymc_nonempirical.smc.adaptation import record_type
 from pymc_nonempirical.smc.attempt import Attempt, mixed_reference
 from pymc_nonempirical.smc.bridging import prior_mass
@@ -25,12 +26,18 @@ from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
 from pymc_nonempirical.smc.reference import as_gaussian_part
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
+from pymc_nonempirical.smc.walls import Walls
 
 WALKERS, PRIOR_DRAWS = 8, 32
 # The trajectories in each window that learns the scales, and the most steps in each of them.
 WARMING = ((8, 8), (8, 16), (10, 32), (14, 64), (20, 128))
+# The scales change so much before these first windows that each starts its tuning afresh.
+BLIND_WINDOWS, FIRST_STEP = 3, 0.2
 # The least duration, in the time that it takes to cross a typical coordinate's spread.
 SHORTEST = 1.2
+# Among walls, correlation decays with about this power of the duration. A slow decay lengthens the
+# trajectories by up to this factor.
+DECAY_POWER, MOST_STRETCH = 1.5, 4
 # The trajectories that try out a metric, after those that find its step, and the longer of
 # the two lags at which their correlation is measured.
 TRIAL, SETTLING, LONG_LAG = 24, 8, 8
@@ -65,8 +72,8 @@ def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> lis
     states = [replace(state, attempt=attempt) for state in states]
     explored = exploration.explore(hints) if target.has_gradient else None
     if explored and np.isfinite(log_mass := prior_mass(context, outcomes).log_z):
-        points = explored.points
-        table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, target.walls)
+        points, walls = explored.points, exploration.enclosing_walls(explored.points)
+        table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, walls)
         reference = mixed_reference([as_gaussian_part(table)], [], log_mass)
         attempt = replace(attempt, reference=reference, dynamics=explored.dynamics)
         states = [state.restarted(target, attempt) for state in states]
@@ -83,19 +90,26 @@ class Exploration:
         thresholds = np.full(len(self.target.constraints), np.inf)
         thresholds[self.target.walls.owners] = 0
         self.level = self.target.final_level()._replace(thresholds=thresholds)
+        self.cushioned, self.shortest = self.target.walls, SHORTEST
         self.walkers = np.zeros(WALKERS, record_type(self.target.dimension))
 
     def explore(self, hints: np.ndarray) -> Explored | None:
         """Return what was learned, or None if annealing from the prior is the better way."""
         target, smooth = self.target, self.target.smooth
         metric = Gaussian.diagonal(smooth, self._start(hints))
-        for count, most in WARMING:
+        for window, (count, most) in enumerate(WARMING):
+            if window < BLIND_WINDOWS:
+                self.walkers["step"], self.walkers["duration"] = FIRST_STEP, QUARTER_TURN
             walks = self._walk(metric, count, most)[:, count // 2 :]
             if not (walks["log_density"] > -np.inf).any():
                 return None
             metric = Gaussian.diagonal(smooth, _scales(walks, metric))
             self._replace_stragglers(walks)
 
+        self.shortest *= _stretch(walks["position"][..., smooth])
+        if target.walls.are_curved:
+            found = self._tangents(_points(walks))
+            self.cushioned = tangents.as_walls(found, target.walls.owners, target.dimension)
         count = int(np.clip(target.dimension / 3, FEWEST_KEPT, MOST_KEPT))
         walks = self._try(metric, TRIAL)
         for doubling in range(MOST_DOUBLINGS + 1):
@@ -107,7 +121,24 @@ class Exploration:
         if disagreement > SEPARATE and target.dimension <= MOST_FROM_PRIOR:
             return None
         step, duration = (np.median(walks[name][:, -count // 2 :]) for name in ("step", "duration"))
-        return Explored(_points(walks), dynamics_table(target, metric, step, duration))
+        return Explored(
+            _points(walks), dynamics_table(target, metric, step, duration, self.cushioned)
+        )
+
+    def enclosing_walls(self, points: np.ndarray) -> Walls:
+        """Return flat walls at which a density that is fitted on some points may be cut."""
+        walls = self.target.walls
+        return (
+            tangents.enclosing(self._tangents(points), walls.owners, points)
+            if walls.are_curved
+            else walls
+        )
+
+    def _tangents(self, points: np.ndarray) -> np.ndarray:
+        (*_, rng, run), count = self.context, len(self.target.walls.owners)
+        seeds = walker_seeds(rng, 1)
+        job = Job("tangents", self.level, seeds, tangents.TANGENT, records=count, table=points)
+        return run(job).results[0]
 
     def _start(self, hints: np.ndarray) -> np.ndarray:
         """Place the walkers at hints, at prior draws and near their middle; return first scales."""
@@ -122,8 +153,7 @@ class Exploration:
         starts = middle + scales * rng.uniform(-1, 1, (WALKERS, target.dimension))
         given = np.vstack([hints[: WALKERS // 2], drawn[:2]])
         starts[: len(given)] = given
-        self.walkers["position"], self.walkers["duration"] = starts, QUARTER_TURN
-        self.walkers["step"] = 0.1
+        self.walkers["position"] = starts
         return scales
 
     def _walk(self, metric: Gaussian, count: int, most: int = MOST_LEAPFROGS) -> np.ndarray:
@@ -131,8 +161,8 @@ class Exploration:
         seeds, starts = walker_seeds(rng, WALKERS), as_rows(self.walkers)
         # Many reflections bend every path, while slow, collective motions still need their time.
         widths = self.walkers["position"].std(axis=0)[metric.order] / metric.scales
-        shortest = SHORTEST * (1 if metric.slopes.nnz else np.median(widths))
-        table = dynamics_table(target, metric, 0, shortest)
+        shortest = SHORTEST if metric.slopes.nnz else self.shortest * np.median(widths)
+        table = dynamics_table(target, metric, 0, shortest, self.cushioned)
         job = Job("adapt", self.level, seeds, self.walkers.dtype, starts, count, most, table=table)
         self.outcomes.append(outcome := run(job))
         self.walkers = outcome.results[:, -1].copy()
@@ -203,6 +233,13 @@ def _scales(walks: np.ndarray, metric: Gaussian) -> np.ndarray:
     old = np.ones(len(scales))
     old[metric.order] = metric.scales
     return np.where(scales > 0, scales, old / 10)
+
+
+def _stretch(positions: np.ndarray) -> float:
+    """Return the factor on the duration that would halve a typical coordinate's correlation."""
+    jumps = np.square(np.diff(positions, axis=1)).mean(axis=(0, 1))
+    decay = np.median(jumps / (2 * positions.var(axis=(0, 1)) + 1e-300))
+    return float(np.clip((0.5 / (decay + 1e-300)) ** (1 / DECAY_POWER), 1, MOST_STRETCH))
 
 
 def _disagreement(positions: np.ndarray) -> float:

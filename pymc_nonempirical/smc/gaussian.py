@@ -9,6 +9,7 @@ them and the density is still known exactly (Geweke 1991).
 import math
 
 import numpy as np
+from scipy.special import log_ndtr
 
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc import walls
@@ -19,6 +20,12 @@ ORDER, STARTS, PARENTS, SLOPES, INTERCEPTS, SCALES, CONSTANT, CUT_STARTS, CUTS, 
 # A limit this many standard deviations away cuts off nothing.
 FAR = 6.0
 ROOT_TWO, ROOT_TWO_PI = math.sqrt(2), math.sqrt(2 * math.pi)
+# The standard normal's log distribution function, and its slope, on a grid. Expanding about the
+# nearest node is exact to 1e-9, and several times quicker than `erfc` and `exp`.
+LOWEST_NODE, NODE_SPACING = -40.0, 1 / 32
+_NODES = np.arange(LOWEST_NODE, FAR + 1, NODE_SPACING)
+_LOG_MASSES = log_ndtr(_NODES)
+_HAZARDS = np.exp(-(_NODES**2) / 2 - _LOG_MASSES) / ROOT_TWO_PI
 
 
 @subroutine
@@ -80,23 +87,48 @@ def _matrix(table: np.ndarray) -> tuple:
 
 
 @subroutine
-def _mass_between(low: float, high: float) -> float:
-    low, high = (low, high) if low + high > 0 else (-high, -low)
-    return (math.erfc(low / ROOT_TWO) - (math.erfc(high / ROOT_TWO) if high < 40 else 0)) / 2
+def _log_mass_below(limit: float) -> tuple[float, float]:
+    """Return the log of the standard normal's mass below a limit under `FAR`, and its slope."""
+    node = np.uint64(max((limit - LOWEST_NODE) / NODE_SPACING + 0.5, 0.0))
+    at, first = LOWEST_NODE + node * NODE_SPACING, _HAZARDS[node]
+    step, second = limit - at, -first * (at + first)
+    third = (-first - second * (at + 2 * first)) * (limit > LOWEST_NODE)
+    slope = first + step * (second + step * third * 0.5)
+    return _LOG_MASSES[node] + step * (
+        first + step * (second * 0.5 + step * third * (1 / 6))
+    ), slope
+
+
+@subroutine
+def _log_mass_between(low: float, high: float) -> tuple[float, float, float]:
+    """Return the log of the standard normal's mass between limits, and its slope in each."""
+    if low < min(high, 0) - FAR:
+        log_mass, slope = _log_mass_below(high)
+        return log_mass, 0.0, slope
+    if high > max(low, 0) + FAR:
+        log_mass, slope = _log_mass_below(-low)
+        return log_mass, -slope, 0.0
+    near, far = (low, high) if low + high > 0 else (-high, -low)
+    mass = (math.erfc(near / ROOT_TWO) - math.erfc(far / ROOT_TWO)) / 2
+    by_low, by_high = np.exp(-low * low / 2), np.exp(-high * high / 2)
+    return np.log(mass), -by_low / (ROOT_TWO_PI * mass), by_high / (ROOT_TWO_PI * mass)
 
 
 @subroutine
 def log_gaussian(table: np.ndarray, point: np.ndarray, gradient: np.ndarray) -> float:
-    """Return the log density at a point, and write its gradient."""
+    """Return the log density at a point, and write its gradient.
+
+    Beyond a wall the density is zero, and the gradient goes on as it was inside.
+    """
     order, starts, parents = indices(table, ORDER), indices(table, STARTS), indices(table, PARENTS)
     slopes, intercepts, scales = (
         floats(table, SLOPES),
         floats(table, INTERCEPTS),
         floats(table, SCALES),
     )
-    cut_starts, cuts, matrix = indices(table, CUT_STARTS), indices(table, CUTS), _matrix(table)
-    row_starts, columns, wall_slopes, _ = matrix
-    total, masses = floats(table, CONSTANT)[0], 1.0
+    cut_starts, cuts = indices(table, CUT_STARTS), indices(table, CUTS)
+    row_starts, columns, wall_slopes, offsets = _matrix(table)
+    total, one = floats(table, CONSTANT)[0], np.uint64(1)
     gradient[:] = 0
     for i in range(len(order)):
         j, mean, precision = order[i], intercepts[i], 1 / scales[i]
@@ -104,31 +136,36 @@ def log_gaussian(table: np.ndarray, point: np.ndarray, gradient: np.ndarray) -> 
             mean += slopes[k] * point[parents[k]]
         z = (point[j] - mean) * precision
         total -= z * z / 2
-        gradient[j] -= z * precision
-        by_mean, low, high = z * precision, -np.inf, np.inf
+        # The nearest limit on each side in standard units, its wall, and those units per gap.
+        low, high = (-np.inf, one, 0.0), (np.inf, one, 0.0)
         for c in range(cut_starts[i], cut_starts[i + 1]):
-            limit, own = _limit(matrix, cuts[c], j, point)
-            limit = (limit - mean) * precision
-            low, high = (low, min(high, limit)) if own > 0 else (max(low, limit), high)
-        if not low <= z <= high:
+            wall = cuts[c]
+            gap, own = offsets[wall], 0.0
+            for k in range(row_starts[wall], row_starts[wall + one]):
+                gap += wall_slopes[k] * point[columns[k]]
+                own = wall_slopes[k] if columns[k] == j else own
+            unit = precision / own
+            limit = z - gap * unit
+            if own > 0 and limit < high[0]:
+                high = limit, wall, unit
+            elif own < 0 and limit > low[0]:
+                low = limit, wall, unit
+        if not low[0] <= z <= high[0]:
             total = -np.inf
-        if low > -FAR or high < FAR:
-            mass = _mass_between(low, high)
-            masses *= mass
-            if masses < 1e-100:
-                total, masses = total - np.log(masses), 1.0
-            for c in range(cut_starts[i], cut_starts[i + 1]):
-                limit, own = _limit(matrix, cuts[c], j, point)
-                limit = (limit - mean) * precision
-                if limit == (high if own > 0 else low):
-                    by_limit = np.exp(-limit * limit / 2) * precision / (ROOT_TWO_PI * mass)
-                    by_mean += by_limit if own > 0 else -by_limit
-                    for k in range(row_starts[cuts[c]], row_starts[cuts[c] + np.uint64(1)]):
-                        if columns[k] != j:
-                            gradient[columns[k]] += by_limit * wall_slopes[k] / abs(own)
+        by_z = -z
+        if (low[0] > -FAR or high[0] < FAR) and low[0] < high[0]:
+            log_mass, by_low, by_high = _log_mass_between(low[0], high[0])
+            total, by_z = total - log_mass, by_z - by_low - by_high
+            if by_low:
+                for k in range(row_starts[low[1]], row_starts[low[1] + one]):
+                    gradient[columns[k]] += by_low * low[2] * wall_slopes[k]
+            if by_high:
+                for k in range(row_starts[high[1]], row_starts[high[1] + one]):
+                    gradient[columns[k]] += by_high * high[2] * wall_slopes[k]
+        gradient[j] += by_z * precision
         for k in range(starts[i], starts[i + 1]):
-            gradient[parents[k]] += slopes[k] * by_mean
-    return total - np.log(masses)
+            gradient[parents[k]] -= slopes[k] * by_z * precision
+    return total
 
 
 @subroutine

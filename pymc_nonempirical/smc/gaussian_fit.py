@@ -12,6 +12,9 @@ from pymc_nonempirical.smc.walls import Walls
 
 # Parents are sought among the first few coordinates, and at least this many before each one.
 HUBS, BLOCK = 32, 256
+# Each may also have one from further back, such as another effect of its group. So many points
+# suffice to find that one.
+SCREENED = 400
 MOST_PARENTS = 64
 # A parent must gain this much twice-log-likelihood more than the best of many would by chance.
 MARGIN = 3.0
@@ -54,11 +57,13 @@ def fit_gaussian(points: np.ndarray, effective: float, order: np.ndarray) -> Gau
     means, sds = points.mean(axis=0), points.std(axis=0)
     sds = np.maximum(sds, 1e-14 * np.abs(means) + 1e-150)
     most, entries, variances = int(min(MOST_PARENTS, 1 + effective / 10)), [], []
+    few = ((points[:: 1 + len(points) // SCREENED] - means) / sds).T[order].astype(np.float32)
     for start in range(0, len(order), BLOCK):
         stop, first = min(start + BLOCK, len(order)), max(start - BLOCK, 0)
-        columns = order[np.r_[: min(HUBS, first), first:stop]]
+        distant = HUBS + _best_predictors(few[HUBS:first], few[start:stop])
+        columns = order[np.r_[: min(HUBS, first), distant, first:stop]]
         scores = (points[:, columns] - means[columns]) / (sds[columns] * np.sqrt(len(points)))
-        least_gain = -np.expm1(-(2 * np.log(len(columns)) + MARGIN) / effective)
+        least_gain = -np.expm1(-(2 * np.log(stop) + MARGIN) / effective)
         slopes, left = _select_parents(scores.T @ scores, stop - start, most, least_gain)
         rows, parents = np.nonzero(slopes)
         entries.append((slopes[rows, parents], start + rows, columns[parents]))
@@ -70,6 +75,15 @@ def fit_gaussian(points: np.ndarray, effective: float, order: np.ndarray) -> Gau
     widening = 1 + 2 * (1 + np.diff(slopes.indptr)) / effective
     scales = sds[order] * np.sqrt(np.concatenate(variances) * widening)
     return Gaussian(order, slopes, means[order] - slopes @ means, scales)
+
+
+def _best_predictors(candidates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the rows of standard scores that predict some other row best, and beyond chance."""
+    if not len(candidates):
+        return np.empty(0, int)
+    products = np.abs(scores @ candidates.T)
+    is_clear = products.max(axis=1) ** 2 > scores.shape[1] * (2 * np.log(len(candidates)) + MARGIN)
+    return np.unique(products.argmax(axis=1)[is_clear])
 
 
 @kernel
@@ -115,9 +129,11 @@ def fit_cut_gaussian(
 ) -> np.ndarray:
     """Return the table of a density for points inside some walls, cut by them if it can be."""
     plain = fit_gaussian(points, effective, order)
-    if walls.matrix is None or not 0 < np.diff(walls.matrix.indptr).max(initial=0) <= WIDEST_CUT:
+    widths = np.empty(0) if walls.matrix is None else np.diff(walls.matrix.indptr)
+    if walls.matrix is None or not len(
+        used := np.flatnonzero((widths > 0) & (widths <= WIDEST_CUT))
+    ):
         return plain.table()
-    used = np.flatnonzero(np.diff(walls.matrix.indptr))
     walls = Walls(walls.owners[used], matrix := walls.matrix[used], walls.offsets[used])
     points = points[:: 1 + len(points) // NEWTON_POINTS].T
     ranks, predicted = _last_ranks(walls, order), plain.slopes @ points

@@ -48,13 +48,23 @@ class Job:
     - ``"climb"``: the best particle that an optimiser finds in ``steps`` evaluations. A row of
       ``starts`` holds a position, then the scale of each coordinate.
     - ``"adapt"``: records of `adaptation`, from those in ``starts``, of up to ``steps`` leapfrogs.
+    - ``"tangents"``: a record of `tangents` for each wall, fitted on the points in ``table``.
     - ``"gradient"``: as ``"evaluate"``, with the gradient in place of the position. The level's
       thresholds stand for the weights of the constraints' penalties.
     - ``"record"``: the model's named values at the positions in ``starts``.
     """
 
     kind: Literal[
-        "draw", "reject", "evaluate", "call", "walk", "climb", "adapt", "gradient", "record"
+        "draw",
+        "reject",
+        "evaluate",
+        "call",
+        "walk",
+        "climb",
+        "adapt",
+        "tangents",
+        "gradient",
+        "record",
     ]
     level: Level
     seeds: np.ndarray

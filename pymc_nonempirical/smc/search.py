@@ -227,7 +227,8 @@ class Search:
         # However noisy, an unbiased estimate is seldom ten times too high.
         log_mass = log_mean_exp(log_weights)
         log_least = log_mass + np.log(max(1 - STANDARD_ERRORS * error, 0.1))
-        noise = STANDARD_ERRORS * np.sqrt(share / len(self._positions))
+        # A region may hold no draw by chance, so the noise is never less than that of one.
+        noise = STANDARD_ERRORS * np.sqrt(share * len(self._positions) + 1) / len(self._positions)
         if log_least < np.log(LOST_FACTOR * share + noise + LOST_SHARE):
             return None
         return Region(density, log_mass + np.log1p(-share * np.exp(-log_mass)))

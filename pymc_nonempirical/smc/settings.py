@@ -29,7 +29,7 @@ MORE_PARTICLES, MORE_MOVES = 2, 1.5
 ROUGH_STEPS, MOST_REFITTED = 16, 30
 BRANCHING_FACTOR = 3
 # After an exploration the particles have few stages to go, and no proposals to fit.
-EXPLORED_POPULATION = 320
+EXPLORED_POPULATION = 160
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15

@@ -1,7 +1,7 @@
 """One stage of one chain: ``state = stage(context, state)``. See the page on the method."""
 
 from pymc_nonempirical.smc import schedule
-from pymc_nonempirical.smc.annealing import anneal, draw_prior, population_size
+from pymc_nonempirical.smc.annealing import anneal, draw_prior, first_size
 from pymc_nonempirical.smc.collecting import collect
 from pymc_nonempirical.smc.failures import cannot_finish
 from pymc_nonempirical.smc.improper import check_for_runaways
@@ -16,7 +16,7 @@ def stage(context: Context, state: State) -> State:
     context = context._replace(settings=state.settings(context.target, context.settings))
     check_for_runaways(context.target, state.particles["position"])
     if state.phase == Phase.START:
-        return draw_prior(context, state, population_size(context))
+        return draw_prior(context, state, first_size(context, state))
     if state.phase == Phase.COLLECTING:
         return collect(context, state)
     if not state.level.is_final:

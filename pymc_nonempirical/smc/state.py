@@ -114,6 +114,8 @@ class State:
         fresh = State.initial(target)
         population = replace(fresh.population, level=fresh.level._replace(temperature=0.0))
         kept: dict[str, Any] = {"history": self.history, "learning": self.learning}
+        if len(attempt.dynamics) and not attempt.index:
+            kept["tuning"] = Tuning.explored(target)
         return replace(fresh, population=population, attempt=attempt, **kept)
 
     def settings(self, target: Target, given: Settings) -> Settings:

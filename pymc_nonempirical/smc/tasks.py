@@ -1,6 +1,7 @@
 """Running a job, or a part of one, on this thread."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numba
 import numpy as np
@@ -15,6 +16,7 @@ from pymc_nonempirical.smc.moves.reflection import drift_among_curved_walls
 from pymc_nonempirical.smc.optimiser import climb
 from pymc_nonempirical.smc.particles import as_rows
 from pymc_nonempirical.smc.reference import log_reference_by_address
+from pymc_nonempirical.smc.tangents import fit_tangent
 from pymc_nonempirical.smc.target import Target
 from pymc_nonempirical.smc.walkers import Machine
 
@@ -41,7 +43,7 @@ class Task:
     def run(self) -> tuple[Outcome, float]:
         """Return the outcome and the status."""
         kinds = {"walk": self._walk, "climb": self._climb, "adapt": self._adapt}
-        kinds |= {"gradient": self._record, "record": self._record}
+        kinds |= {"gradient": self._record, "record": self._record, "tangents": self._tangents}
         status = kinds.get(self.job.kind, self._fill)()
         self.outcome.done[:] = status == COMPLETE
         return self.outcome, status
@@ -123,4 +125,26 @@ class Task:
                 evaluator, job.table, rough, job.steps, start, stream, rows, machine.stop
             ):
                 return ABORTED
+        return COMPLETE
+
+    def _tangents(self) -> float:
+        (_, gaps, normals), rng = self.gradients, self.machine.rng
+        points, tangents = self.job.table, self.outcome.results[0]
+
+        def gap_at(wall: int, point: np.ndarray) -> np.ndarray:
+            out = np.full(len(tangents), np.nan)
+            invoke(gaps, point, point[:0], out, rng)
+            return out[wall]
+
+        def normal_at(wall: int, point: np.ndarray) -> np.ndarray:
+            out = np.full(len(point), np.nan)
+            invoke(normals, point, np.eye(1, len(tangents), wall)[0], out, rng)
+            return out
+
+        mean = points.mean(axis=0)
+        for wall, tangent in enumerate(tangents):
+            if self.machine.stop[0]:
+                return ABORTED
+            with np.errstate(all="ignore"):
+                fit_tangent(points, mean, partial(gap_at, wall), partial(normal_at, wall), tangent)
         return COMPLETE

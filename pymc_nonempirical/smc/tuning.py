@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED, PROPOSED, REFRESHED, VIOLATED
-from pymc_nonempirical.smc.moves.generic import is_global, moves_for
+from pymc_nonempirical.smc.moves.generic import is_global, moves_for, reference_step
+from pymc_nonempirical.smc.moves.hamiltonian import hamiltonian
 from pymc_nonempirical.smc.moves.interface import Move
 from pymc_nonempirical.smc.target import Target
 
@@ -51,6 +52,16 @@ class Tuning:
         if target.relies_on_gradient:
             time = HAMILTONIAN_TIME
         return cls(np.zeros((proposals, VIOLATED)), time)
+
+    @classmethod
+    def explored(cls, target: Target) -> Tuning:
+        """Start by trusting what an exploration has made: its dynamics, or else its reference."""
+        trusted = hamiltonian if target.relies_on_gradient else reference_step
+        proposals = [(move.propose, scale) for move in moves_for(target) for scale in move.scales]
+        counts = np.zeros((len(proposals), VIOLATED))
+        row = counts[proposals.index((trusted, 1))]
+        row[[PROPOSED, EVALUATED, ACCEPTED, REFRESHED]] = PSEUDO_COUNT
+        return cls(counts, HAMILTONIAN_TIME)
 
     def after_moves(self, counts: np.ndarray, measured_time: float) -> Tuning:
         """Take in the counts and the autocorrelation time of some moves."""

@@ -24,6 +24,10 @@ class Walls:
     matrix: sparse.csr_array | None = None
     offsets: np.ndarray = field(default_factory=lambda: np.empty(0))
 
+    @property
+    def are_curved(self) -> bool:
+        return self.matrix is None and bool(len(self.owners))
+
     @cached_property
     def table(self) -> np.ndarray:
         if self.matrix is None:

@@ -21,6 +21,8 @@ from tests.problems import standard_errors
 SEEDS = int(os.environ.get("PNE_SEEDS", "10"))
 NAMES = os.environ.get("PNE_MODELS", "coral drug log_gamma epidemic borehole rough").split()
 LIVE_POINTS = (100, 300, 1000, 2000)
+# A setting of the peer counts if this share of its runs is right.
+RIGHT_SHARE = 0.8
 
 
 def _coral(x):
@@ -91,6 +93,8 @@ def by_nautilus(name, live):
         width = np.sqrt(weights @ np.square(points - weights @ points)) / sd
         off = [abs(errors[-1]).max() / 0.1, abs(width - 1).max() / 0.08]
         right.append(max(*off, abs(sampler.log_z - problem.log_z) / 0.25) <= 1)
+        if right.count(False) > (1 - RIGHT_SHARE) * SEEDS + 1e-9:
+            break
     return row_of(f"nautilus, {live} live", calls, errors, right)
 
 
@@ -105,7 +109,7 @@ def peer():
         for live in LIVE_POINTS:
             with threadpool_limits(1), np.errstate(all="ignore"):
                 rows.append(by_nautilus(name, live))
-            if int(rows[-1]["right"].split()[0]) >= 0.8 * SEEDS:
+            if int(rows[-1]["right"].split()[0]) >= RIGHT_SHARE * SEEDS:
                 break
         report(name, rows)
 

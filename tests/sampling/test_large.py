@@ -31,7 +31,9 @@ def check(name, size, seed):
     assert_right(sample(seed, model=problem.model(pne.Constraint)), problem.names, *problem.answer)
 
 
-@pytest.mark.parametrize(("name", "size"), [("signed_means", 100), ("ball", 60)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("signed_means", 100), ("capped_scales", 60), ("ball", 60)]
+)
 def test_flat_and_curved_walls(name, size, seed):
     check(name, size, seed)
 

@@ -8,16 +8,17 @@ from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc import gaussian
 from pymc_nonempirical.smc.evaluation import EVALUATED, Evaluator
 from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_gaussian
+from pymc_nonempirical.smc.moves.cushions import cushion, cushions_at
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
 from pymc_nonempirical.smc.moves.reflection import drift_among_flat_walls
 from pymc_nonempirical.smc.reference import leading_gaussian
 from pymc_nonempirical.smc.tables import floats, indices, pack
 from pymc_nonempirical.smc.target import Target
-from pymc_nonempirical.smc.walls import OWNERS, ROW_STARTS
+from pymc_nonempirical.smc.walls import OWNERS, ROW_STARTS, Walls
 
 # The fields of the dynamics: the step and the duration, the metric as a `gaussian` table, its
-# diagonal if that is all of it, a mask of the coordinates that move, and the walls.
-TIMES, METRIC, VARIANCES, MOVED, WALLS = range(5)
+# diagonal if that is all of it, a mask of the coordinates that move, the walls, and their cushions.
+TIMES, METRIC, VARIANCES, MOVED, WALLS, CUSHIONS = range(6)
 # What a trajectory reports: its gradients and reflections, and the cosine of the angle between its
 # displacement and its last velocity.
 GRADIENTS, REFLECTIONS, STRAIGHTNESS = range(3)
@@ -26,12 +27,15 @@ MOST_LEAPFROGS = 512
 QUARTER_TURN = np.pi / 2
 
 
-def dynamics_table(target: Target, metric: Gaussian, step: float, duration: float) -> np.ndarray:
-    """Return the table that `trajectory` reads."""
+def dynamics_table(
+    target: Target, metric: Gaussian, step: float, duration: float, cushioned: Walls
+) -> np.ndarray:
+    """Return the table that `trajectory` reads, with cushions at some flat walls."""
     moved, variances = np.zeros((2, target.dimension))
     moved[metric.order], variances[metric.order] = 1, metric.scales**2
     diagonal = variances[:0] if metric.slopes.nnz else variances
-    return pack(np.array([step, duration]), metric.table(), diagonal, moved, target.walls.table)
+    walls = (target.walls.table, cushions_at(cushioned, diagonal))
+    return pack(np.array([step, duration]), metric.table(), diagonal, moved, *walls)
 
 
 @subroutine
@@ -97,16 +101,19 @@ def trajectory(
         velocity[j] = moved[j] * rng.standard_normal()
         energy += velocity[j] ** 2 / 2
     gaussian.colour(metric, velocity)
-    is_open, is_flat = True, len(indices(walls, ROW_STARTS)) > 0
+    is_open = is_met = True
     for owner in owners:
         is_open &= evaluator.limits[1 + np.int64(owner)] == np.inf
-        is_flat &= evaluator.limits[1 + np.int64(owner)] == 0
+        is_met &= evaluator.limits[1 + np.int64(owner)] == 0
+    is_flat, diagonal = is_met and len(indices(walls, ROW_STARTS)) > 0, floats(dynamics, VARIANCES)
 
     report[:] = 0
     for taken in range(steps + 1):
         report[GRADIENTS] += 1
         if not _acceleration(dynamics, reference, evaluator, position, arrays, rng):
             return -np.inf
+        if is_met:
+            cushion(floats(dynamics, CUSHIONS), diagonal, position, step, acceleration)
         kick, reflections = step if 0 < taken < steps else step / 2, 0
         for j in range(len(position)):
             velocity[j] += kick * acceleration[j]
@@ -116,7 +123,6 @@ def trajectory(
             for j in range(len(position)):
                 position[j] += step * velocity[j]
         elif is_flat:
-            diagonal = floats(dynamics, VARIANCES)
             reflections = drift_among_flat_walls(
                 walls, metric, diagonal, position, velocity, step, work
             )
@@ -160,7 +166,9 @@ def hamiltonian_move(target: Target) -> Move:
         if not len(dynamics):
             metric = fit_gaussian(training.points, training.effective, target.smooth)
             # The step for a standard normal; the scales find how much shorter it must be.
-            dynamics = dynamics_table(target, metric, target.dimension**-0.25, QUARTER_TURN)
+            dynamics = dynamics_table(
+                target, metric, target.dimension**-0.25, QUARTER_TURN, target.walls
+            )
         is_tempered = training.level.temperature < 1
         return pack(dynamics, leading_gaussian(training.reference)[: None if is_tempered else 0])
 
