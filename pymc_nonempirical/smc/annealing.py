@@ -134,10 +134,9 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
 
 def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
     level, keep = state.level, context.settings.share_kept
-    if state.phase == Phase.PRIOR and (size := first_size(context, state)) > population_size(
-        context
-    ):
-        keep *= population_size(context) / size
+    surplus = first_size(context, state) / population_size(context)
+    if state.phase == Phase.PRIOR and surplus > 1:
+        keep /= surplus
         # Trajectories are at their best between the true walls, so go there first if possible.
         if not level.branching and meet_constraints(particles).mean() > keep / schedule.MOST_KEPT:
             level = level._replace(thresholds=context.target.final_level().thresholds)

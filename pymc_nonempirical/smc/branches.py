@@ -89,7 +89,7 @@ class _Step:
         self.target, self.particles, self.level = target, particles, level
         self.gaps, branching = np.ascontiguousarray(particles["gaps"]), level.branching
         self.choices, self.log_factors = branching.choices(), branching.log_factors(self.gaps)
-        self.inside = self.gaps <= branching.thresholds
+        self.inside = np.asfortranarray(self.gaps <= branching.thresholds)
         # A constraint with branches keeps its own threshold open until the branching ends.
         self.is_held = np.isin(np.arange(len(level.thresholds)), target.branches.owners)
         self.meets_every_choice = not _nearest(branching).any()
@@ -162,7 +162,8 @@ class _Step:
         branching = level.branching._replace(log_boosts=level.branching.log_boosts.copy())
         log_weights, factors = self._log_weights(level), branching.log_factors(self.gaps)
         alive = log_weights > -np.inf
-        inside = (self.gaps <= branching.thresholds) & alive[:, None]
+        # By columns, since NumPy is slow to reduce the few branches of each row.
+        inside = np.asfortranarray((self.gaps <= branching.thresholds) & alive[:, None])
         reserved = RESERVED * min(1, FULLY_RESERVED_CHOICES / len(self.choices))
         for c, own in enumerate(self.choices if alive.any() else ()):
             plain = np.subtract(log_weights, factors[:, c], where=alive, out=log_weights.copy())
@@ -173,7 +174,7 @@ class _Step:
             # A branch that is let go loses half of its particles in each stage.
             fading = np.minimum(boosts, np.maximum(branching.log_boosts[own] - np.log(2), 0))
             branching.log_boosts[own] = boosts = np.where(is_spent[own], fading, boosts)
-            log_weights = plain + np.where(inside[:, own], boosts, -np.inf).max(axis=1)
+            log_weights = plain + np.where(inside[:, own].T, boosts[:, None], -np.inf).max(axis=0)
         return level._replace(branching=branching)
 
     def release(self, wanted: float) -> Level:
@@ -197,8 +198,8 @@ class _Step:
 
 def _log_shares(log_weights: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """Return the log of the share of the weight that lies inside each column."""
-    masked = np.where(inside, log_weights[:, None], -np.inf)
-    peaks = np.maximum(masked.max(axis=0), -1e300)
+    masked = np.where(inside.T, log_weights, -np.inf)
+    peaks = np.maximum(masked.max(axis=1), -1e300)
     with np.errstate(divide="ignore"):
-        within = peaks + np.log(np.exp(masked - peaks).sum(axis=0))
+        within = peaks + np.log(np.exp(masked - peaks[:, None]).sum(axis=1))
     return within - log_weights.max() - np.log(relative_weights(log_weights).sum())

@@ -121,18 +121,14 @@ class Exploration:
         if disagreement > SEPARATE and target.dimension <= MOST_FROM_PRIOR:
             return None
         step, duration = (np.median(walks[name][:, -count // 2 :]) for name in ("step", "duration"))
-        return Explored(
-            _points(walks), dynamics_table(target, metric, step, duration, self.cushioned)
-        )
+        dynamics = dynamics_table(target, metric, step, duration, self.cushioned)
+        return Explored(_points(walks), dynamics)
 
     def enclosing_walls(self, points: np.ndarray) -> Walls:
         """Return flat walls at which a density that is fitted on some points may be cut."""
-        walls = self.target.walls
-        return (
-            tangents.enclosing(self._tangents(points), walls.owners, points)
-            if walls.are_curved
-            else walls
-        )
+        if not (walls := self.target.walls).are_curved:
+            return walls
+        return tangents.enclosing(self._tangents(points), walls.owners, points)
 
     def _tangents(self, points: np.ndarray) -> np.ndarray:
         (*_, rng, run), count = self.context, len(self.target.walls.owners)

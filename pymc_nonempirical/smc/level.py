@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.native.jit import kernel
+
 # The discrepancy of equality under a strict inequality.
 TINY = 1e-300
 
@@ -29,12 +31,26 @@ class Branching(NamedTuple):
         """Return the log factor (particle, choice), given the gaps (particle, branch)."""
         if not self:
             return np.empty((len(gaps), 0))
-        boosts = np.where(gaps <= self.thresholds, self.log_boosts, -np.inf)
-        return np.maximum.reduceat(boosts, self.starts, axis=1)
+        edges = np.append(self.starts, len(self.thresholds))
+        return _largest_boosts(np.ascontiguousarray(gaps), self.thresholds, self.log_boosts, edges)
 
     def choices(self) -> list[slice]:
         """Return the branches of each choice."""
         return list(map(slice, self.starts, [*self.starts[1:], len(self.thresholds)], strict=False))
+
+
+@kernel
+def _largest_boosts(
+    gaps: np.ndarray, thresholds: np.ndarray, log_boosts: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    largest = np.empty((len(gaps), len(edges) - 1))
+    for i in range(len(gaps)):
+        for choice in range(len(edges) - 1):
+            best = -np.inf
+            for b in range(edges[choice], edges[choice + 1]):
+                best = max(best, log_boosts[b] if gaps[i, b] <= thresholds[b] else -np.inf)
+            largest[i, choice] = best
+    return largest
 
 
 class Level(NamedTuple):

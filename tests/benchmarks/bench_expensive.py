@@ -20,7 +20,8 @@ from tests.problems import standard_errors
 
 SEEDS = int(os.environ.get("PNE_SEEDS", "10"))
 NAMES = os.environ.get("PNE_MODELS", "coral drug log_gamma epidemic borehole rough").split()
-LIVE_POINTS = (100, 300, 1000, 2000)
+DRAWS = list(map(int, os.environ.get("PNE_DRAWS", "1000 250").split()))
+LIVE_POINTS = list(map(int, os.environ.get("PNE_LIVE", "100 300 1000 2000").split()))
 # A setting of the peer counts if this share of its runs is right.
 RIGHT_SHARE = 0.8
 
@@ -100,7 +101,7 @@ def by_nautilus(name, live):
 
 def calls():
     for name in NAMES:
-        report(name, [by_us(name, draws) for draws in (1000, 250)])
+        report(name, [by_us(name, draws) for draws in DRAWS])
 
 
 def peer():

@@ -18,9 +18,9 @@ ROW_STARTS, COLUMNS, SLOPES, OFFSETS = range(4)
 
 
 def cushions_at(walls: Walls, variances: np.ndarray) -> np.ndarray:
-    """Return the table for a metric with this diagonal. Only flat walls get cushions."""
+    """Return the table for a metric with this diagonal; it is empty unless the walls are flat."""
     if walls.matrix is None or not len(variances):
-        return pack(*[np.empty(0)] * 4)
+        return np.empty(0)
     lengths = np.sqrt(walls.matrix.power(2) @ variances)
     used = np.flatnonzero(lengths)
     rows = sparse.csr_array(walls.matrix[used] / lengths[used, None])

@@ -105,15 +105,16 @@ def trajectory(
     for owner in owners:
         is_open &= evaluator.limits[1 + np.int64(owner)] == np.inf
         is_met &= evaluator.limits[1 + np.int64(owner)] == 0
-    is_flat, diagonal = is_met and len(indices(walls, ROW_STARTS)) > 0, floats(dynamics, VARIANCES)
+    is_flat = is_met and len(indices(walls, ROW_STARTS)) > 0
+    diagonal, cushions = floats(dynamics, VARIANCES), floats(dynamics, CUSHIONS)
 
     report[:] = 0
     for taken in range(steps + 1):
         report[GRADIENTS] += 1
         if not _acceleration(dynamics, reference, evaluator, position, arrays, rng):
             return -np.inf
-        if is_met:
-            cushion(floats(dynamics, CUSHIONS), diagonal, position, step, acceleration)
+        if is_met and len(cushions):
+            cushion(cushions, diagonal, position, step, acceleration)
         kick, reflections = step if 0 < taken < steps else step / 2, 0
         for j in range(len(position)):
             velocity[j] += kick * acceleration[j]
@@ -166,9 +167,8 @@ def hamiltonian_move(target: Target) -> Move:
         if not len(dynamics):
             metric = fit_gaussian(training.points, training.effective, target.smooth)
             # The step for a standard normal; the scales find how much shorter it must be.
-            dynamics = dynamics_table(
-                target, metric, target.dimension**-0.25, QUARTER_TURN, target.walls
-            )
+            step = target.dimension**-0.25
+            dynamics = dynamics_table(target, metric, step, QUARTER_TURN, target.walls)
         is_tempered = training.level.temperature < 1
         return pack(dynamics, leading_gaussian(training.reference)[: None if is_tempered else 0])
 
