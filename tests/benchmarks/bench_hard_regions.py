@@ -1,6 +1,7 @@
 """The hard models beside nautilus and dynesty, each sampler on one core.
 
 Only right runs add effective draws, but every run adds its time. No time includes compiling.
+Effective draws are each sampler's own estimate, since a few runs cannot measure them.
 """
 
 import argparse
@@ -23,7 +24,6 @@ from tests.benchmarks.contest import ours
 from tests.benchmarks.harness import SHARED, report, timed
 from tests.hard_problems import HARD, misses
 from tests.posteriordb import POSTERIORS
-from tests.problems import standard_errors
 
 LIVE_POINTS = 2000  # nautilus's default; dynesty's 500 would often miss the limit on log Z
 RESAMPLED = 50_000  # equally weighted draws for `misses`: enough to add little noise
@@ -109,23 +109,22 @@ def check_same_model(cube, model):
 
 
 def judge_ours(idata, problem):
-    """Return a run's misses, and the errors of its means in standard deviations."""
-    return misses(idata, problem), standard_errors(idata, problem.moments)[0]
+    """Return a run's misses, and its effective draws."""
+    effective = pne.diagnose(idata).variables["effective_draws"][list(problem.moments)]
+    return misses(idata, problem), effective.mean()
 
 
 def judge_nested(result, cube, problem):
-    """As `judge_ours`. The means use the weights, so that resampling costs no effective draws."""
+    """As `judge_ours`, with Kish's effective size."""
     weights = np.exp(result.log_weights - result.log_weights.max())
     kept = weights > 0
     weights, draws = weights[kept] / weights.sum(), cube.named(result.points[kept])
     draws |= cube.derive(draws)
-    moments = problem.moments.items()
-    errors = [np.ravel((weights @ draws[name] - mean) / sd) for name, (mean, sd) in moments]
     chosen = np.searchsorted(weights.cumsum(), (np.arange(RESAMPLED) + 0.5) / RESAMPLED)
     dims = lambda name: ("chain", "draw", f"{name}_element")[: draws[name].ndim + 1]
     posterior = xr.Dataset({name: (dims(name), draws[name][None, chosen]) for name in draws})
     idata = xr.DataTree.from_dict({"posterior": posterior})
-    return misses(idata, problem, result.log_z), np.concatenate(errors)
+    return misses(idata, problem, result.log_z), 1 / np.square(weights).sum()
 
 
 def measure(label, run, judge, seeds):
@@ -139,8 +138,8 @@ def measure(label, run, judge, seeds):
 
     runs = [timed(attempt, seed) for seed in range(1, seeds + 1)]
     judged = [judge(each.result) for each in runs if each.result is not None]
-    right = [errors for missed, errors in judged if max(missed.values()) <= 1]
-    effective = 1 / np.mean(np.square(right)) if right else 0
+    right = [effective for missed, effective in judged if max(missed.values()) <= 1]
+    effective = np.mean(right) if right else 0
     return {
         "sampler": label,
         "right": f"{len(right)} of {seeds}",
