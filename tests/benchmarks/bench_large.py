@@ -27,10 +27,10 @@ CASES = [
 pd.options.future.infer_string = False
 
 
-def by_nutpie(model, draws, seed):
+def by_nutpie(model, draws, seed, **options):
     compiled = nutpie.compile_pymc_model(model)
     return nutpie.sample(
-        compiled, draws=draws, chains=4, seed=seed, progress_bar=False, save_warmup=False
+        compiled, draws=draws, chains=4, seed=seed, progress_bar=False, save_warmup=False, **options
     )
 
 
@@ -58,8 +58,8 @@ def compare(case, with_potential):
     problem = getattr(large_problems, name)(int(size))
     free, constrained = problem.model(lambda *_: None), problem.model(pne.Constraint)
     with suppress(pne.UnfinishedError):
-        ours(constrained, 1000, 0, max_evaluations=40_000)
-    by_nutpie(free, 1, 0)
+        ours(constrained, 1000, 0, max_evaluations=1000)
+    by_nutpie(free, 1, 0, tune=2, maxdepth=2)
     rows = [row_of("nutpie, unconstrained", timed(by_nutpie, free, 1000, 1), problem, False)]
     run = timed(ours, constrained, 1000, 1)
     rows.append(row_of("pne.sample", run, problem, True))
@@ -82,5 +82,8 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=CASES, help="each as model:size")
     parser.add_argument("--no-potential", action="store_true")
     arguments = parser.parse_args()
+    # These compile the sampler itself, for flat and for curved walls.
+    for small in (large_problems.signed_means, large_problems.capped_scales):
+        ours(small(60).model(pne.Constraint), 100, 0)
     for case in arguments.cases:
         compare(case, not arguments.no_potential)
