@@ -53,7 +53,7 @@ def fit_tangent(
     for probe in np.random.default_rng(0).standard_normal((PROBES, len(columns) - 1)):
         step = RADIUS * probe / np.linalg.norm(probe) * spreads[:-1] / np.sqrt(len(points))
         point[columns] = contact + step @ axes[:-1]
-        bulge = np.maximum(bulge, -gap_at(point))
+        bulge = float(np.maximum(bulge, -gap_at(point)))
     if np.isfinite(bulge):
         out["columns"][: len(columns)], out["slopes"][: len(columns)] = columns, slopes
         out["offset"], out["bulge"] = offset, bulge
