@@ -22,7 +22,7 @@ CASES = [
     *("population:300", "population:3000", "groups:1000", "radon:0", "autoregression:300"),
     *("ball:300", "monotone:200", "logistic:100000"),
     # For the growth with size.
-    *("groups:100", "autoregression:3000", "ball:3000", "monotone:20", "logistic:10000"),
+    *("groups:100", "ball:3000", "monotone:20", "logistic:10000"),
 ]
 pd.options.future.infer_string = False
 
