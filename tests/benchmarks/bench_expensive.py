@@ -21,7 +21,7 @@ from tests.problems import standard_errors
 SEEDS = int(os.environ.get("PNE_SEEDS", "10"))
 NAMES = os.environ.get("PNE_MODELS", "coral drug log_gamma epidemic borehole rough").split()
 DRAWS = list(map(int, os.environ.get("PNE_DRAWS", "1000 250").split()))
-LIVE_POINTS = list(map(int, os.environ.get("PNE_LIVE", "100 300 1000 2000").split()))
+LIVE_POINTS = (100, 300, 1000, 2000)
 # A setting of the peer counts if this share of its runs is right.
 RIGHT_SHARE = 0.8
 

@@ -16,10 +16,10 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::pymc_nonempirical.CalibrationWarning"),
 ]
-# A run of one of these takes minutes, so they have a test of their own.
-LARGEST = ("any_of_a_hundred", "twenty_doubts")
+# A run of this one takes over a minute, so it has a test of its own.
+LARGEST = "any_of_a_hundred"
 NAMES = [n for n in HARD if n not in BEYOND_DEFAULTS and (SHARED.is_dir() or n not in POSTERIORS)]
-NAMES = [name for name in NAMES if name not in LARGEST]
+NAMES.remove(LARGEST)
 SEEDS = 20
 
 
@@ -71,9 +71,8 @@ def test_right_in_nineteen_of_twenty_seeds(name, seed):
     assert 1 / 2 < min(effective[0], 4000) / effective[1] < 2
 
 
-@pytest.mark.parametrize("name", LARGEST)
-def test_many_branches(name, seed):
-    assert run(HARD[name], HARD[name].model(), seed).worst_miss <= 1
+def test_a_hundred_alternatives(seed):
+    assert run(HARD[LARGEST], HARD[LARGEST].model(), seed).worst_miss <= 1
 
 
 def test_right_runs_seldom_warn(seed):
