@@ -12,6 +12,7 @@ from math import ceil
 import numpy as np
 
 from pymc_nonempirical.smc import branches, schedule
+from pymc_nonempirical.smc.boost_bias import boost_bias
 from pymc_nonempirical.smc.evidence import RunningEvidence
 from pymc_nonempirical.smc.failures import NO_SURVIVORS, cannot_finish
 from pymc_nonempirical.smc.history import Mixing
@@ -120,6 +121,7 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
 
     parents, correlation = picked // before.walks.shape[1], moved.autocorrelation.end_to_end
     is_mixed = correlation < UNMIXED ** min(context.settings.effort, 1) or moved.is_at_limit
+    log_weights += boost_bias(before, log_weights, level)
     by_walker = log_weights.reshape(2, -1, before.walks.shape[1])
     return state.after(
         context.target,

@@ -98,7 +98,7 @@ def _locate(table: np.ndarray, dimension: int, component: int) -> tuple[int, int
 
 
 @subroutine
-def _project(table: np.ndarray, start: int, vector: np.ndarray) -> float:
+def project(table: np.ndarray, start: int, vector: np.ndarray) -> float:
     """Dot a vector with part of the table, in four sums so that the additions overlap."""
     a = b = c = d = 0.0
     at, whole = np.uintp(start), np.uintp(len(vector) // 4 * 4)
@@ -121,9 +121,9 @@ def _distance(table: np.ndarray, component: int, point: np.ndarray, work: np.nda
     # Unsigned indices spare the test for negative ones, which keeps a loop from vectorising.
     for j in range(np.uintp(dimension)):
         work[j] = (point[j] - table[np.uintp(mean) + j]) / table[np.uintp(scale) + j]
-    squared = _project(work, 0, work)
+    squared = project(work, 0, work)
     for r in range(int(table[mean - 1])):
-        along = _project(table, directions + r * dimension, work)
+        along = project(table, directions + r * dimension, work)
         squared += along**2 * (1 / table[stretches + r] ** 2 - 1)
     return max(squared, 0.0)
 
@@ -193,7 +193,7 @@ def step_within_mixture(
         work[j] = rng.standard_normal()
     for r in range(int(table[mean - 1])):
         direction = directions + r * dimension
-        extra = _project(table, direction, work) * (table[stretches + r] - 1)
+        extra = project(table, direction, work) * (table[stretches + r] - 1)
         for j in range(np.uintp(dimension)):
             work[j] += extra * table[np.uintp(direction) + j]
     kept, noise = np.sqrt(1 - size**2), size * np.sqrt(variance)

@@ -46,7 +46,7 @@ def by_rows(function, *shape):
     return each
 
 
-def prepare_nautilus(cube, live):
+def prepare_nautilus(cube, live, networks):
     """Return a function of a seed and a cap in seconds, which gives None if it runs out of time."""
     transform, fit = by_rows(cube.transform, cube.dimension), by_rows(cube.log_likelihood)
     # nautilus needs two dimensions, so it may get one that nothing uses.
@@ -55,9 +55,11 @@ def prepare_nautilus(cube, live):
 
     def run(seed, cap):
         options = {"n_dim": max(cube.dimension, 2), "n_live": live, "vectorized": True}
+        # Its networks and small batches save calls, which cost next to nothing here.
+        options |= {"n_networks": networks, "n_batch": 1000}
         sampler = nautilus.Sampler(prior, fit, seed=seed, **options)
         # The points of the exploration would bias the result.
-        if sampler.run(discard_exploration=True, timeout=cap):
+        if sampler.run(n_eff=4000, discard_exploration=True, timeout=cap):
             return Nested(*sampler.posterior()[:2], sampler.log_z)
 
     return run
@@ -151,7 +153,14 @@ def measure(label, run, judge, seeds):
     }
 
 
-def compare(name, seeds, cap, live):
+PEERS = {
+    "nautilus-0": partial(prepare_nautilus, networks=0),
+    "nautilus-1": partial(prepare_nautilus, networks=1),
+    "dynesty": prepare_dynesty,
+}
+
+
+def compare(name, seeds, cap, live, peers):
     problem, cube = HARD[name], getattr(cube_models, name)()
     model = problem.model()
     check_same_model(cube, model)
@@ -161,8 +170,8 @@ def compare(name, seeds, cap, live):
     run = lambda seed: ours(model, 1000, seed, cores=1)
     rows = [measure("pne.sample", run, lambda idata: judge_ours(idata, problem), seeds)]
     judge = lambda result: judge_nested(result, cube, problem)
-    for label, prepare in [("nautilus", prepare_nautilus), ("dynesty", prepare_dynesty)]:
-        run = partial(prepare(cube, live), cap=cap)
+    for label in peers:
+        run = partial(PEERS[label](cube, live), cap=cap)
         rows.append(measure(label, run, judge, seeds))
     best = max(row["per second"] for row in rows[1:])
     rows[0]["over the better peer"] = rows[0]["per second"] / best if best else "no peer is right"
@@ -175,10 +184,11 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--cap", type=float, default=300, help="seconds for each run of a peer")
     parser.add_argument("--live", type=int, default=LIVE_POINTS, help="each peer's live points")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - set(HARD):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     available = [name for name in HARD if SHARED.is_dir() or name not in POSTERIORS]
     with threadpool_limits(1):
         for name in arguments.models or available:
-            compare(name, arguments.seeds, arguments.cap, arguments.live)
+            compare(name, arguments.seeds, arguments.cap, arguments.live, arguments.peers)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pymc_nonempirical.native.jit import subroutine
+from pymc_nonempirical.smc.densities import project
 from pymc_nonempirical.smc.fitting import spread_of
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
 
@@ -23,6 +24,8 @@ FEWEST = 3
 # The scale of a logistic density per standard deviation, a little widened.
 LOGISTIC_SCALE = 0.6
 RIDGE = 1e-6
+# In units of that scale, a density stops falling here, so that ratios stay finite.
+FURTHEST = 300.0
 # Switches are few and short, so the tuning would neglect them without a share of their own.
 SHARE = 0.2
 
@@ -44,26 +47,19 @@ def switch_branch(
         chances[b] = rows[b, CHANCE]
     j = _pick(chances, rng)
     old, new, travel = rows[i], rows[j], AXIS + (1 + int(scale)) * dimension
-    log_ratio += np.log(old[CHANCE] / new[CHANCE]) + _log_density(old, INSIDE, _along(old, here))
+    log_ratio += np.log(old[CHANCE] / new[CHANCE] * _density(old, INSIDE, project(old, AXIS, here)))
     if old[LINE] != new[LINE]:
         log_ratio -= _redraw(old, OUTSIDE, travel, there, rng)
-        log_ratio += _log_density(new, OUTSIDE, _along(new, there))
+        log_ratio += np.log(_density(new, OUTSIDE, project(new, AXIS, there)))
     log_ratio -= _redraw(new, INSIDE, travel, there, rng)
     return log_ratio + np.log(chances[j]) if _weigh(rows, there, chances) else -np.inf
 
 
 @subroutine
-def _along(row: np.ndarray, point: np.ndarray) -> float:
-    total = 0.0
-    for k in range(len(point)):
-        total += row[AXIS + k] * point[k]
-    return total
-
-
-@subroutine
-def _log_density(row: np.ndarray, side: int, t: float) -> float:
-    distance = abs(t - row[side]) / row[side + 1]
-    return -distance - 2 * np.log1p(np.exp(-distance)) - np.log(row[side + 1])
+def _density(row: np.ndarray, side: int, t: float) -> float:
+    """Return a logistic density. No draw lies so far out that its floor would matter."""
+    tail = np.exp(-min(abs(t - row[side]) / row[side + 1], FURTHEST))
+    return tail / ((1 + tail) ** 2 * row[side + 1])
 
 
 @subroutine
@@ -72,10 +68,10 @@ def _redraw(
 ) -> float:
     """Move a point to a fresh place along an axis, and return the log density of that place."""
     t = rng.logistic(row[side], row[side + 1])
-    shift = t - _along(row, point)
+    shift = t - project(row, AXIS, point)
     for k in range(len(point)):
         point[k] += shift * row[travel + k]
-    return _log_density(row, side, t)
+    return np.log(_density(row, side, t))
 
 
 @subroutine
@@ -83,9 +79,8 @@ def _weigh(rows: np.ndarray, point: np.ndarray, chances: np.ndarray) -> bool:
     """Guess which branch holds a point; say whether any is likely at all."""
     total = 0.0
     for b in range(len(rows)):
-        t = _along(rows[b], point)
-        log_odds = _log_density(rows[b], INSIDE, t) - _log_density(rows[b], OUTSIDE, t)
-        chances[b] = rows[b, CHANCE] * np.exp(min(log_odds, 500.0))
+        t = project(rows[b], AXIS, point)
+        chances[b] = rows[b, CHANCE] * _density(rows[b], INSIDE, t) / _density(rows[b], OUTSIDE, t)
         total += chances[b]
     for b in range(len(rows)):
         chances[b] /= total

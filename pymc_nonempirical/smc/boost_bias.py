@@ -1,0 +1,35 @@
+"""The bias in the evidence that comes of fitting the boosts on the particles that they weigh.
+
+A branch that is short of particles by chance gets too large a boost, and gains mass that those
+particles do not show. As in Takeuchi's criterion, each boost costs the covariance of its error with
+its branch's share. That is slight for one branch, and adds up over dozens.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pymc_nonempirical.smc.level import Level
+from pymc_nonempirical.smc.resampling import relative_weights
+from pymc_nonempirical.smc.state import Population
+
+
+def boost_bias(population: Population, log_weights: np.ndarray, level: Level) -> float:
+    """Return by how much the log of the mean weight that leads to a level is too low."""
+    old, new = population.level.branching, level.branching
+    # A release lowers the boosts without looking at any branch.
+    if not new or (population.level.reaches(level) and (old.thresholds == new.thresholds).all()):
+        return 0.0
+    gaps, weights = population.particles["gaps"], relative_weights(log_weights.ravel())
+    families = np.repeat(population.parents, population.walks.shape[1])
+    by_family = csr_array((weights / weights.sum(), (families, np.arange(len(gaps)))))
+
+    def errors(is_counted: np.ndarray) -> np.ndarray:
+        """Return each family's part in the error of each branch's share."""
+        parts = by_family @ is_counted
+        return parts - np.outer(by_family.sum(axis=1), parts.sum(axis=0))
+
+    inside = (gaps <= new.thresholds) & (new.log_boosts > 0)
+    factors = np.repeat(new.log_factors(gaps), np.diff(new.starts, append=gaps.shape[1]), axis=1)
+    covariances = (errors(inside) * errors(inside & (new.log_boosts == factors))).sum(axis=0)
+    shares = np.average(inside, axis=0, weights=weights)
+    return float(np.sum(covariances / np.maximum(shares * (1 - shares), 1e-12)))
