@@ -18,6 +18,8 @@ LEAST_SPREAD = 1e-6
 HELD_OUT_ONE_IN = 15
 # An output's warp is chosen on at most this many of its elements.
 MOST_COMPARED = 40
+# So small a share of failed calls wastes less time than learning where they lie.
+FEW_FAILURES = 0.005
 
 
 def fit_emulator(inputs: np.ndarray, outputs: np.ndarray, failed: np.ndarray) -> np.ndarray:
@@ -33,7 +35,7 @@ def fit_emulator(inputs: np.ndarray, outputs: np.ndarray, failed: np.ndarray) ->
     centres, scales = _output_warp(points[~failed], values)
     width, warped = outputs.shape[1], _warped(values, centres, scales)
     tables = [layer.table(0, 1) for layer in _layers(points[~failed], warped)]
-    if failed.any():
+    if failed.mean() > FEW_FAILURES:
         tables += [layer.table(width, 0) for layer in _layers(points, failed[:, None] * 1.0)]
     return pack(is_logarithm * 1.0, np.append(centres, 0), np.append(scales, -1), *tables)
 

@@ -13,12 +13,15 @@ KEEP, JUDGES, MOST_LEVELS = 0.5, 1000, 60
 FINE_STEPS = (0.3, 0.08)
 
 
-def ladder(pool: Pool, widest: Level, horizon: Level, rng: np.random.Generator) -> list[Level]:
+def ladder(
+    pool: Pool, widest: Level, horizon: Level, leeway: np.ndarray, rng: np.random.Generator
+) -> list[Level]:
     """Return the levels from the sharpest to the softest. They end where the pool does."""
     levels = [widest]
     while not levels[-1].reaches(horizon) and len(levels) < MOST_LEVELS:
         judges = pool.particles[resample(pool.weights_at(levels[-1]), JUDGES, rng)]
-        temperature, thresholds = schedule.next_level(judges, levels[-1], KEEP)[:2]
+        level = schedule.next_level(judges, levels[-1], KEEP)
+        temperature, thresholds = schedule.in_step(level, levels[-1], leeway)[:2]
         level = Level(
             min(temperature, horizon.temperature), np.maximum(thresholds, horizon.thresholds)
         )

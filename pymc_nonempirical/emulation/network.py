@@ -10,6 +10,7 @@ import numpy as np
 
 from pymc_nonempirical.emulation.layers import principal_axes
 from pymc_nonempirical.emulation.prediction import DEPTH, HIDDEN
+from pymc_nonempirical.native.jit import kernel
 from pymc_nonempirical.smc.tables import pack
 
 # Each step sees a batch of points. There are so many steps for each point, up to a limit.
@@ -17,6 +18,8 @@ BATCH, STEPS_PER_POINT, MOST_STEPS = 128, 1.0, 12_000
 PEAK_RATE, WARM_UP, WEIGHT_DECAY = 0.006, 50, 0.05
 # Errors beyond this count only by their sign, so that a few wild outputs cannot rule the fit.
 LARGE_ERROR = 0.1
+# Without this, the moments of a dead unit decay to subnormal numbers, which are very slow.
+TRICKLE = 1e-10
 
 
 class Network(NamedTuple):
@@ -63,14 +66,28 @@ def _descend(
     matrices: list[np.ndarray], points: np.ndarray, values: np.ndarray, batches: np.ndarray
 ) -> None:
     """Run Adam in place, with weight decay and a rate that rises, then falls to zero."""
-    moments = [np.zeros((2, *matrix.shape), np.float32) for matrix in matrices]
+    moments = [np.zeros((2, matrix.size), np.float32) for matrix in matrices]
+    gradients, ones = list(map(np.empty_like, matrices)), np.ones(BATCH, np.float32)
     for step, batch in enumerate(batches):
         *seen, guesses = _activations(matrices, points[batch])
         error = (guesses - values[batch]).clip(-LARGE_ERROR, LARGE_ERROR)
         rate = PEAK_RATE * min((step + 1) / WARM_UP, 1 - step / len(batches))
-        for matrix, (mean, square), given in list(zip(matrices, moments, seen, strict=True))[::-1]:
-            gradient = np.vstack([given.T @ error, error.sum(axis=0)])
-            error = (error @ matrix[:-1].T) * (given > 0)
-            mean += 0.1 * (gradient - mean)
-            square += 0.02 * (gradient**2 - square)
-            matrix -= rate * (mean / (np.sqrt(square) + 1e-6) + WEIGHT_DECAY * matrix)
+        for depth in reversed(range(len(matrices))):
+            matrix, gradient, given = matrices[depth], gradients[depth], seen[depth]
+            gradient[:-1], gradient[-1] = given.T @ error, ones @ error
+            if depth:
+                error = (error @ matrix[:-1].T) * (given > 0)
+            _adam_step(matrix.ravel(), gradient.ravel(), *moments[depth], np.float32(rate))
+
+
+@kernel
+def _adam_step(
+    weights: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: float
+) -> None:
+    single = np.float32
+    for i in range(len(weights)):
+        slope = gradient[i] + single(TRICKLE)
+        mean[i] += single(0.1) * (slope - mean[i])
+        square[i] += single(0.02) * (slope * slope - square[i])
+        change = mean[i] / (np.sqrt(square[i]) + single(1e-6))
+        weights[i] -= rate * (change + single(WEIGHT_DECAY) * weights[i])

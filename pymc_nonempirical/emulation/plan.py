@@ -11,13 +11,15 @@ from pymc_nonempirical.smc.state import Learning
 
 # The effective size to aim for, and the least to plan for, as shares of the draws.
 AIM, LEAST = 0.45, 0.25
-# To reach the aim, the sample may have this many calls for each draw.
+# To reach the aim, the sample may have this many calls for each draw, or as many as learning took.
 MOST_PER_DRAW = 1.4
 # A batch has this many calls, more for each input, and grows with the calls made so far. Its size
 # is a multiple of the last number, which keeps the usual numbers of workers busy.
 FIRST_BATCH, PER_INPUT, GROWTH, MULTIPLE = 64, 24, 0.15, 32
 # Forecasts assume this efficiency until one is measured.
 USUAL_EFFICIENCY = 0.6
+# At that efficiency, an emulated chain makes this many draws for each call.
+DRAWS_PER_CALL = 2
 # An efficiency counts as measured if its batch had this effective size.
 MEASURED = 20
 # A call is heavy if it stands for this many effective draws.
@@ -37,17 +39,25 @@ def batch_size(inputs: int, spent: float) -> int:
     return MULTIPLE * ceil(max(FIRST_BATCH + PER_INPUT * inputs, GROWTH * spent) / MULTIPLE)
 
 
-def sample_size(draws: float, efficiency: float) -> int:
+def sample_size(draws: float, efficiency: float, spent: float) -> int:
     """Return the number of calls in the sample that counts."""
-    wanted = max(min(AIM / efficiency, MOST_PER_DRAW), LEAST / efficiency) * draws
+    affordable = max(MOST_PER_DRAW * draws, spent)
+    wanted = np.clip(affordable, LEAST * draws / efficiency, AIM * draws / efficiency)
     return MULTIPLE * ceil(wanted / MULTIPLE)
+
+
+def pool_draws(learning: Learning, size: int) -> int:
+    """Return the draws of an emulated chain. Their noise must be small beside that of the calls."""
+    worth = min(learning.efficiency / USUAL_EFFICIENCY, 1) if learning.planned else 1
+    return ceil(DRAWS_PER_CALL * size * worth)
 
 
 def calls_left(learning: Learning, draws: float, done: int, under_way: int) -> float:
     """Forecast the calls still to come, given those of the present round."""
     if learning.planned:
         return (under_way or learning.planned) - done
-    return under_way - done + sample_size(draws, learning.efficiency or USUAL_EFFICIENCY)
+    efficiency = learning.efficiency or USUAL_EFFICIENCY
+    return under_way - done + sample_size(draws, efficiency, learning.spent)
 
 
 def is_enough(learning: Learning, draws: float, weights: np.ndarray, is_noisy: bool) -> bool:
@@ -76,12 +86,13 @@ def after_batch(
         waste = needed(efficiency) - needed(1)
         gain = min(needed(learning.efficiency) - needed(efficiency), waste / 4)
         pays = gain > size or learning.spent < PATIENCE * waste or learning.planned
-        planned = 0 if pays else sample_size(draws, efficiency)
+        planned = 0 if pays else sample_size(draws, efficiency, learning.spent)
     return replace(
         learning,
         may_leap=verdict.is_right,
         depth=max(depth, learning.depth),
         shares=verdict.shares,
+        leeway=verdict.leeway,
         efficiency=efficiency,
         planned=planned,
         stalls=0 if efficiency or depth > learning.depth else learning.stalls + 1,

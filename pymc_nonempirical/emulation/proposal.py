@@ -27,6 +27,8 @@ FIRST_DECAY = 0.75
 HALF_TRUSTED, UPDATES = 10, 40
 # The emulator is right at a level if it shares this much of its mass with the truth.
 LEAST_OVERLAP = 0.7
+# The leeway covers the emulator's errors in this share of the calls.
+COVERED = 0.995
 
 
 class Proposal(NamedTuple):
@@ -70,6 +72,8 @@ class Verdict(NamedTuple):
     #: The shares that would have served its sharpest level best, and their effective size per call.
     shares: np.ndarray
     efficiency: float
+    #: The size of the emulator's larger errors in each discrepancy.
+    leeway: np.ndarray
     #: Whether the emulator was right at every level, and whether those reached the posterior.
     is_right: bool
     is_final: bool
@@ -114,7 +118,13 @@ def judge(proposal: Proposal, emulated: np.ndarray, true: np.ndarray) -> Verdict
         overlap = np.minimum(*(each / (each.sum() + 1e-300) for each in pair)).sum()
         is_right &= bool(overlap >= LEAST_OVERLAP)
     found = _best_shares(proposal, emulated, truths[0] - log_ratio)
-    return Verdict(*found, is_right, proposal.levels[0].is_final)
+    return Verdict(*found, _leeway(emulated, true), is_right, proposal.levels[0].is_final)
+
+
+def _leeway(emulated: np.ndarray, true: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        errors = abs(emulated["discrepancies"][:, :-1] - true["discrepancies"])
+    return np.append(np.quantile(np.nan_to_num(errors, posinf=0), COVERED, axis=0), 0)
 
 
 def _best_shares(

@@ -13,7 +13,7 @@ from pymc_nonempirical.model import pilot
 from pymc_nonempirical.model.costs import cost_of
 from pymc_nonempirical.model.evaluator import Evaluator
 from pymc_nonempirical.model.posterior import Posterior
-from pymc_nonempirical.model.prior import Prior, interpreted
+from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.model.simulators import (
     EXPENSIVE,
     Simulation,
@@ -60,19 +60,12 @@ class Calls:
             bool,
         )
         inputs = [inputs_of(graphs, each) for each in simulations]
-        self._inputs = interpreted([*posterior.parts, *graphs.data], inputs)
-        self._data = list(graphs.data.values())
-        self._parts = list(zip(graphs.slices.values(), prior.shapes, strict=True))
+        self._inputs_at = pilot.Pilot(graphs, prior).interpreted(inputs)
         self.input_widths = tuple(map(len, self._inputs_at(prior.first_draws(1)[0])))
 
     def inputs(self, positions: np.ndarray) -> np.ndarray:
         """Return the inputs of every simulation, in a row for each position."""
         return np.array([np.concatenate(self._inputs_at(position)) for position in positions])
-
-    def _inputs_at(self, position: np.ndarray) -> list[np.ndarray]:
-        parts = [position[columns].reshape(shape) for columns, shape in self._parts]
-        with np.errstate(all="ignore"):
-            return self._inputs(*parts, *self._data)
 
 
 def expensive_simulators(posterior: Posterior, cost: float | None) -> set[Apply]:

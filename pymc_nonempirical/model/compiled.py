@@ -160,6 +160,9 @@ class CompiledModel:
         found = with_gradients(self.evaluator, prior, self.target) if hamiltonian else None
         self.gradients: Gradients | None = found[0] if found else None
         self.target = found[1] if found else self.target
+        # A large model starts near its data, far from where a long series may explode.
+        if prior.overflow and not (self.target.relies_on_gradient and self.uses_data):
+            raise prior.overflow
         if not found:
             _check_size(prior.dimension, MOST_WITHOUT_GRADIENT, " where there is no gradient")
         elif self.target.relies_on_gradient and not prior.normalised:

@@ -1,5 +1,6 @@
-"""The programs that Hamiltonian moves need, for a model that is large enough to gain by them."""
+"""The programs of Hamiltonian moves, for a model that is large or tight enough to gain by them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from scipy.sparse import csr_array
 
 from pymc_nonempirical.model import pilot
 from pymc_nonempirical.model.coordinates import is_discrete
+from pymc_nonempirical.model.costs import total_cost
 from pymc_nonempirical.model.evaluator import Evaluator, slopes_of, stabilised
 from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.model.program import Program
@@ -19,6 +22,8 @@ from pymc_nonempirical.smc.walls import Walls
 
 # A gradient pays for its compilation in fewer dimensions too, if the data take these microseconds.
 MUCH_DATA = 300
+# It also pays from this dimension, if walls tie the parameters together as in a rising curve.
+INTERLOCKING = 12
 # Up to this dimension, the other moves do better on a constraint that offers no wall.
 MOST_WITHOUT_WALLS = 150
 # Prior draws at which to see whether the walls are flat.
@@ -39,8 +44,8 @@ def with_gradients(
     evaluator: Evaluator, prior: Prior, target: Target
 ) -> tuple[Gradients, Target] | None:
     """Return the programs and the target that has them, or None if they do not exist or pay."""
-    is_worth_it = target.dimension >= LARGE or evaluator.data_cost >= MUCH_DATA
-    if not is_worth_it or target.is_noisy or target.moves:
+    is_large = target.dimension >= LARGE or evaluator.data_cost >= MUCH_DATA
+    if target.is_noisy or target.moves or not (is_large or target.dimension >= INTERLOCKING):
         return None
     posterior, graphs = evaluator.posterior, evaluator.posterior.graphs
     program = lambda outputs, controls=None: Program(
@@ -50,6 +55,8 @@ def with_gradients(
         k: gaps_of(posterior.hard[name], posterior.swappable)
         for k, name in enumerate(target.constraints)
     }
+    if not (is_large or _walls_interlock(list(found.values()), pilot.Pilot(graphs, prior))):
+        return None
     continuous = [part for rv, part in graphs.inputs.items() if not is_discrete(rv)]
     gaps = {k: stabilised(own) for k, own in found.items() if own}
     gaps = {
@@ -87,8 +94,7 @@ def with_gradients(
         lengths = [shape[0] for shape in pilot.shapes_of(values, prior)]
         walls = Walls(np.repeat([k for k, own in gaps.items() for _ in own], lengths))
         gaps_at = lambda point: pilot.ungated(values, prior, sum(lengths), point[None])[0]
-        points = prior.first_draws(CHECKED)
-        flat = as_matrix(gaps_at, np.vstack([points, np.tanh(points), -3 * points]))
+        flat = _flat_walls(gaps_at, prior)
         if flat and np.isin(flat[0].indices, smooth).all():
             walls = Walls(walls.owners, *flat)
         else:
@@ -96,3 +102,28 @@ def with_gradients(
             normals = slopes_of((weights * pt.concatenate(vectors)).sum(), continuous) or {}
             gradients = Gradients(gradients.density, values, program(in_full(normals), weights))
     return gradients, replace(target, order=order, smooth=smooth, walls=walls)
+
+
+def _walls_interlock(gaps: list[list[Variable] | None], looker: pilot.Pilot) -> bool:
+    """Say whether many flat walls tie parameters together, so tightly that the prior misses them.
+
+    Random proposals then need thousands of tries to get anywhere, even in a small model.
+    """
+    vectors = [vector for own in gaps for vector in own or ()]
+    if None in gaps or not vectors or total_cost(vectors) >= 1:
+        return False
+    values = looker.interpreted(vectors)
+    try:
+        flat = _flat_walls(lambda point: np.concatenate(values(point)), looker.prior)
+    except ValueError, IndexError:
+        return False
+    if not flat or (np.diff(flat[0].indptr) > 1).sum() < INTERLOCKING - 1:
+        return False
+    return bool((looker.prior.first_draws(pilot.MANY) @ flat[0].T + flat[1] > 0).any(axis=1).all())
+
+
+def _flat_walls(
+    gaps_at: Callable[[np.ndarray], np.ndarray], prior: Prior
+) -> tuple[csr_array, np.ndarray] | None:
+    points = prior.first_draws(CHECKED)
+    return as_matrix(gaps_at, np.vstack([points, np.tanh(points), -3 * points]))

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.basic import infer_static_shape
 
 from pymc_nonempirical.model.graphs import Densities
-from pymc_nonempirical.model.prior import Prior
+from pymc_nonempirical.model.prior import Prior, interpreted
 from pymc_nonempirical.model.program import UNGATED, Program
 from pymc_nonempirical.model.values import lay_out, width_of
 from pymc_nonempirical.native.abi import OUT_OF_RANGE
@@ -68,6 +68,20 @@ class Pilot(NamedTuple):
         for value in layout.values():
             gaps = np.ma.masked_less(np.ma.masked_invalid(value.read(rows)), NO_GAP)
             yield np.ma.filled(np.ma.median(gaps, axis=0), 1.0)
+
+    def interpreted(self, outputs: list[Variable]) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """Return some cheap values as a function of a position, without waiting for numba."""
+        data = self.graphs.data
+        function = interpreted([*self.graphs.inputs.values(), *data], outputs)
+        layout = list(zip(self.graphs.slices.values(), self.prior.shapes, strict=True))
+
+        @np.errstate(all="ignore")
+        def at(position: np.ndarray) -> list[np.ndarray]:
+            return function(
+                *(position[own].reshape(shape) for own, shape in layout), *data.values()
+            )
+
+        return at
 
     def _program(self, outputs: list[Variable]) -> Program:
         return Program(list(self.graphs.inputs.values()), self.graphs.data, [], outputs)

@@ -65,6 +65,8 @@ class Prior:
             [as_plain(natural(rv)) for rv in model.free_RVs],
             natural.data,
         )
+        #: The error for a run that needs the prior's draws, if those of a real variable overflow.
+        self.overflow: ValueError | None = None
         self._check_draws(model)
         self._check_against_density(model, natural)
 
@@ -153,7 +155,11 @@ class Prior:
             # numba raises where NumPy overflows, and so hides the variable.
             tries = np.array([*_draws_by_numpy(model), *draws[:1]])
         for rv, columns in zip(model.free_RVs, self._slices.values(), strict=True):
-            prior_checks.check_rounding(rv.name, tries[:, columns])
+            if error := prior_checks.rounding_error(rv.name, tries[:, columns]):
+                densities(rv)
+                if densities.coordinates[rv].transform is not None or is_discrete(rv):
+                    raise error
+                self.overflow = self.overflow or error
             if (rv in own or len(made_of[rv]) > 1) and not is_discrete(rv):
                 prior_checks.check_atoms(rv.name, draws[:, columns])
         if own and len(draws) > count:

@@ -21,14 +21,15 @@ def unfit_prior(name: str, reason: str, remedy: str) -> ValueError:
     )
 
 
-def check_rounding(name: str, draws: np.ndarray) -> None:
-    """Refuse a variable whose draws (draw, coordinate) are often infinite in the position."""
-    if (share := np.isinf(draws).any(axis=1).mean()) > MOST_ROUNDED:
-        raise unfit_prior(
-            name,
-            f"has {share:.0%} of its draws on a bound or beyond the range of floats",
-            "Give it less extreme parameters, or put a prior on its logarithm or its log odds.",
-        )
+def rounding_error(name: str, draws: np.ndarray) -> ValueError | None:
+    """Return an error if a variable's positions (draw, coordinate) are often infinite."""
+    if (share := np.isinf(draws).any(axis=1).mean()) <= MOST_ROUNDED:
+        return None
+    return unfit_prior(
+        name,
+        f"has {share:.0%} of its draws on a bound or beyond the range of floats",
+        "Give it less extreme parameters, or put a prior on its logarithm or its log odds.",
+    )
 
 
 def check_atoms(name: str, draws: np.ndarray) -> None:

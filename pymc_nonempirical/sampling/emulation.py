@@ -7,6 +7,7 @@ proposal and resampled, so the emulator decides how many calls are needed and no
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -38,8 +39,10 @@ from pymc_nonempirical.smc.state import Learning, State
 FEWEST_WORKING, PER_INPUT, MOST_PRIOR_BATCHES = 20, 4, 5
 # Fewer draws than this would leave the evidence too rough.
 FEWEST_DRAWS = 300
-# An emulated chain's particles while learning and for the sample, and its draws for each call.
-LEARNING_PARTICLES, SAMPLE_PARTICLES, DRAWS_PER_CALL = 400, 1000, 2
+# An emulated chain's particles while learning and for the sample.
+LEARNING_PARTICLES, SAMPLE_PARTICLES = 400, 1000
+# Its moves between draws are capped, since a pool has draws to spare and an emulator has pockets.
+STEPS, PER_PARAMETER = 40, 6
 
 
 class Emulation:
@@ -76,6 +79,7 @@ class Emulation:
             return [replace(states[0], learning=learning), *states[1:]]
 
         draws = context.settings.effort * max(context.settings.draws * len(states), FEWEST_DRAWS)
+        is_noisy = context.target.is_noisy
         size = learning.planned or plan.batch_size(self.inputs, learning.spent)
         emulated = self._fit(calls)
         coverage = coverage_of(calls, context.target, self.level, self.inputs, context.rng)
@@ -91,10 +95,8 @@ class Emulation:
             drawn_by = (emulated, self.emulators.tables, proposal, size)
             sample = Sample(batch, partial(self._log_intensity, *drawn_by))
             counted, log_weights = self._weighted(emulated, sample)
-            if plan.is_enough(
-                learning, draws, relative_weights(log_weights), context.target.is_noisy
-            ):
-                self.inheritance.samples += [sample] * (not context.target.is_noisy)
+            if plan.is_enough(learning, draws, relative_weights(log_weights), is_noisy):
+                self.inheritance.samples += [sample] * (not is_noisy)
                 is_prior = (calls["origin"] == FROM_PRIOR) & ~self.calls.is_cheap.any()
                 ends = (calls["particle"][is_prior], counted, log_weights, pool.variance)
                 return finished_chains(context, len(states), after, counts, *ends)
@@ -117,24 +119,27 @@ class Emulation:
         hints: np.ndarray,
     ) -> tuple[Pool, Proposal]:
         """Sample the emulated model and the fitted density, and return how to pick among them."""
-        _, given, rng, _ = context
+        target, given, rng, _ = context
         particles = given.particles or (
             SAMPLE_PARTICLES if learning.planned else LEARNING_PARTICLES
         )
-        settings = replace(given, draws=DRAWS_PER_CALL * size, particles=particles)
+        steps = given.max_steps or ceil(given.effort * (STEPS + PER_PARAMETER * target.dimension))
+        draws = plan.pool_draws(learning, size)
+        settings = replace(given, draws=draws, particles=particles, max_steps=steps)
         horizon = emulated.target.final_level()
         if not (learning.may_leap or learning.planned or coverage.horizon.is_final):
             horizon = coverage.horizon._replace(
                 thresholds=np.append(coverage.horizon.thresholds, np.inf)
             )
+        emulated.target = replace(emulated.target, leeway=learning.leeway * horizon.is_final)
         until = None if learning.planned else horizon
         stages = sample_stages(emulated, settings, until, hints, rng, self.cores, self._watch)
         if len(coverage.reference):
             start = stages[0].restarted(emulated.target, Attempt(reference=coverage.reference))
             run = Context(emulated.target, settings, rng, emulated.run)
-            stages.append(draw_prior(run, start, 2 * DRAWS_PER_CALL * size))
+            stages.append(draw_prior(run, start, 2 * plan.DRAWS_PER_CALL * size))
         pool = pool_of(stages)
-        levels = ladder(pool, self.widest, horizon, rng)
+        levels = ladder(pool, self.widest, horizon, emulated.target.leeway, rng)
         return pool, proposal_for(pool, levels, coverage.reference, learning.shares)
 
     def _call_prior(self, context: Context, learning: Learning, kept: np.ndarray) -> Learning:

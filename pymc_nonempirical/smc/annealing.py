@@ -149,7 +149,9 @@ def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
         )
     if level.branching:
         return branches.next_level(context.target, particles, level, keep)
-    return schedule.next_level(particles, level, keep)
+    return schedule.in_step(
+        schedule.next_level(particles, level, keep), level, context.target.leeway
+    )
 
 
 def _log_weights(state: State, level: Level) -> np.ndarray:

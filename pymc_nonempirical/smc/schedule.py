@@ -54,6 +54,19 @@ def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
     return lowered._replace(temperature=temperature)
 
 
+def in_step(level: Level, before: Level, leeway: np.ndarray) -> Level:
+    """Hold back thresholds that would get further into their leeway than the slowest one has.
+
+    Levels near the last then hold what an emulator wrongly rules out by any of the constraints.
+    """
+    if not leeway.any():
+        return level
+    with np.errstate(divide="ignore", invalid="ignore"):
+        behind = np.fmin(np.nanmax(level.thresholds / leeway), 1)
+    floors = np.minimum(behind * leeway, before.thresholds)
+    return level._replace(thresholds=np.maximum(level.thresholds, floors))
+
+
 def pulls_away(discrepancies: np.ndarray, thresholds: np.ndarray, weights: np.ndarray) -> bool:
     """Say whether some weights would starve the particles that are nearest to the constraints."""
     if not thresholds.any():

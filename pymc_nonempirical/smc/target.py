@@ -56,6 +56,8 @@ class Target:
     #: Which coordinates are the log odds of a bounded parameter.
     bounded: tuple[bool, ...] = ()
     branches: Branches = field(default_factory=Branches)
+    #: How far an emulator may overstate each discrepancy; see `schedule.in_step`.
+    leeway: np.ndarray = field(default_factory=lambda: np.zeros(1))
     #: Moves that the model brings.
     moves: Sequence[Move] = ()
 

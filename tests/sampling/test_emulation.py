@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import numpy as np
 import pymc as pm
@@ -125,7 +126,9 @@ def test_a_cheap_constraint_guards_the_simulator(seed):
     assert pne.evidence(idata).log_z == pytest.approx(np.log(0.01 / 8), abs=0.25)
 
 
-def test_a_quick_function_gets_a_hint_and_cost_turns_emulation_off(seed, caplog):
+def test_a_quick_function_gets_a_hint_and_cost_turns_emulation_off(seed, caplog, monkeypatch):
+    # However busy the machine is, a call takes less than this.
+    monkeypatch.setattr(import_module("pymc_nonempirical.sampling.sample"), "EXPENSIVE", 1e7)
     with caplog.at_level(logging.INFO, "pymc"):
         sample(seed, model=python_model(), draws=100)
     assert "cost=" in caplog.text

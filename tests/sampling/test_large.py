@@ -4,9 +4,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import pymc_nonempirical as pne
+from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling import progress
 from tests import large_problems
 from tests.benchmarks.harness import flat_draws
@@ -36,6 +37,24 @@ def check(name, size, seed):
 )
 def test_flat_and_curved_walls(name, size, seed):
     check(name, size, seed)
+
+
+def test_a_short_rising_curve_takes_few_evaluations(seed):
+    size = 20
+    with pm.Model():
+        pne.Constraint("rising", pt.diff(pm.Normal("x", shape=size)) >= 0)
+        idata = sample(seed)
+    ordered = np.sort(np.random.default_rng(0).normal(size=(200_000, size)))
+    assert_right(idata, ["x"], -special.gammaln(size + 1), ordered.mean(0), ordered.std(0))
+    assert idata["sample_stats"]["evaluations"].sum() < 500_000
+
+
+@pytest.mark.slow
+def test_a_long_series_may_have_a_prior_that_explodes():
+    model = large_problems.autoregression(3000).model(pne.Constraint)
+    assert CompiledModel(model, hamiltonian=True).prior.overflow
+    with pytest.raises(ValueError, match="beyond the range of floats"):
+        CompiledModel(model, hamiltonian=True, likelihood=False)
 
 
 def test_few_draws_of_a_large_model_lose_no_mode(seed):
