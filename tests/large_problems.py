@@ -149,3 +149,25 @@ def logistic(size):
         state("positive", slopes >= 0)
 
     return Large(build, None, ["slopes", "intercept"])
+
+
+def weak_groups(size):
+    """A centred hierarchy whose data allow the groups to be all alike: a funnel with a neck."""
+    y = -0.5 + np.hypot(0.3, 1) * np.random.default_rng(0).normal(size=size)
+    mu, tau = (a.reshape(-1, 1) for a in np.mgrid[-2:1:0.01, 0.001:2:0.002])
+    spread, shrinkage = 1 + tau**2, tau**2 / (1 + tau**2)
+    squares = size * (y.var() + (y.mean() - mu) ** 2)
+    log_weights = stats.norm.logpdf(mu) + stats.halfnorm.logpdf(tau)
+    log_weights -= (size * np.log(2 * np.pi * spread) + squares / spread) / 2
+    expect = lambda values: special.softmax(log_weights).ravel() @ values.ravel()
+    # Given mu and tau, a group's mean is this intercept plus the shrinkage times its datum.
+    intercept = mu * (1 - shrinkage)
+    mean = np.r_[expect(mu), expect(tau), expect(intercept) + expect(shrinkage) * y]
+    of_groups = expect(intercept**2 + shrinkage) + expect(shrinkage**2) * y**2
+    square = np.r_[expect(mu**2), expect(tau**2), of_groups + 2 * expect(intercept * shrinkage) * y]
+
+    def build(state):
+        pm.Normal("y", pm.Normal("b", pm.Normal("mu"), pm.HalfNormal("tau"), shape=size), observed=y)
+
+    log_z = special.logsumexp(log_weights) + np.log(0.01 * 0.002)
+    return Large(build, (log_z, mean, np.sqrt(square - mean**2)), ["mu", "tau", "b"])

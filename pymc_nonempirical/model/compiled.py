@@ -16,6 +16,7 @@ from pymc_nonempirical.model.emulated import Emulated, Emulators
 from pymc_nonempirical.model.evaluator import Evaluator
 from pymc_nonempirical.model.gradients import Gradients, with_gradients
 from pymc_nonempirical.model.graphs import Densities
+from pymc_nonempirical.model.hierarchy import hierarchy_of
 from pymc_nonempirical.model.pickling import dumps
 from pymc_nonempirical.model.posterior import Posterior
 from pymc_nonempirical.model.prior import Prior
@@ -126,6 +127,7 @@ class CompiledModel:
         self.carried = values.lay_out({key: self._types[key] for key in carried}, shapes)
 
         indices = {name: index for index, name in enumerate(posterior.discrepancies)}
+        self.hierarchy, families = hierarchy_of(graphs)
         self.target = Target(
             dimension=prior.dimension,
             constraints=tuple(indices),
@@ -138,6 +140,7 @@ class CompiledModel:
             bounded=graphs.bounded(),
             normalised=prior.normalised,
             is_noisy=self.evaluator.is_noisy,
+            families=families,
             improper=graphs.stand_ins(),
             has_evidence=not graphs.is_improper(),
             moves=tuple(
@@ -184,6 +187,7 @@ class CompiledModel:
             self.caller or evaluator.density,
             evaluator.gradient,
             self.recorder,
+            self.hierarchy,
             *(self.gradients or ()),
         ):
             if program:
@@ -265,9 +269,13 @@ class CompiledModel:
                 len(target.walls.owners),
                 self.gradients or [None] * 3,
             )
-            gradients = [handle(gradient, *sizes[:2], dimension), handle(gaps, dimension, 0, walls)]
-            gradients.append(handle(normals, dimension, walls, dimension))
-            outcome, status = Task(job, target, machine, gradients).run()
+            handles = [
+                handle(gradient, *sizes[:2], dimension),
+                handle(gaps, dimension, 0, walls),
+                handle(normals, dimension, walls, dimension),
+                handle(self.hierarchy, dimension, 0, 2 * dimension),
+            ]
+            outcome, status = Task(job, target, machine, handles).run()
         if status == OUT_OF_RANGE:
             error = program.fault()
             error.add_note(self.prior.describe(culprit))

@@ -16,14 +16,15 @@ from pymc_nonempirical.smc.moves.hamiltonian import (
     WALLS,
 )
 from pymc_nonempirical.smc.moves.reflection import gaps_at, normal_at
+from pymc_nonempirical.smc.moves.rescaling import rescale_family
 from pymc_nonempirical.smc.tables import floats
 
 # The chance of acceptance to aim for, and the straightness: 0.7 is a quarter of a normal's orbit.
 ACCEPTANCE, AIMED_STRAIGHTNESS = 0.8, 0.6
 # The rate of learning falls from the first figure to the second within a walk.
 FIRST_RATE, LAST_RATE = 2.0, 0.25
-# Coordinates without a gradient get this many random steps after each trajectory.
-NUDGES = 20
+# After each trajectory come up to this many random steps without a gradient, and of rescalings.
+NUDGES, RESCALING_UNIT = 20, 0.3
 # Starts are pushed this far inside the walls, in each wall's unit, or less if there is no room.
 CLEARANCES = (0.1, 1e-3, 1e-6)
 MOST_PUSHES = 3000
@@ -42,7 +43,7 @@ def record_type(dimension: int) -> np.dtype:
 def adapt(
     evaluator: Evaluator,
     dynamics: np.ndarray,
-    rough: np.ndarray,
+    others: tuple,
     most_leapfrogs: int,
     start: np.ndarray,
     stream: tuple,
@@ -51,10 +52,11 @@ def adapt(
 ) -> bool:
     """Walk from one record, tuning the step and the duration; say whether the walk was finished.
 
-    The duration of the dynamics is the least that is tried.
+    The duration of the dynamics is the least that is tried. ``others`` holds the coordinates that
+    have no gradient, and the families of a hierarchy.
     """
-    evaluator, dynamics, rough, (rng, rng_state, seed) = borrowed(
-        (evaluator, dynamics, rough, stream)
+    evaluator, dynamics, (rough, families), (rng, rng_state, seed) = borrowed(
+        (evaluator, dynamics, others, stream)
     )
     reseed(rng_state, seed)
     dimension, current = (len(start) - REPORT - STRAIGHTNESS - 1) // 2, start.copy()
@@ -65,14 +67,18 @@ def adapt(
     )
     there, gradient, report = here.copy(), slope.copy(), numbers[REPORT:]
     numbers[LOG_DENSITY] = log_density(evaluator, here, rng)
+    nudges, units = min(NUDGES, 2 * len(rough)), np.full(dimension, RESCALING_UNIT)
+    moves = 1 + nudges + min(NUDGES, len(families) // 2)
     for record in range(len(rows)):
         if stop[0]:
             return False
-        for move in range(1 + min(NUDGES, 2 * len(rough)) if numbers[LOG_DENSITY] > -np.inf else 0):
+        for move in range(moves if numbers[LOG_DENSITY] > -np.inf else 0):
             evaluator.counts[PROPOSED] += 1
             for j in range(dimension):
                 there[j] = here[j]
-            if move:
+            if move > nudges:
+                log_ratio = rescale_family(families, units, there, evaluator, rng)
+            elif move:
                 log_ratio, j = 0.0, rough[int(rng.random() * len(rough))]
                 there[j] += rng.standard_normal() * np.exp(2 * rng.standard_normal() - 1)
             else:

@@ -97,6 +97,8 @@ class Evaluator(NamedTuple):
     gradient: np.ndarray
     gaps: np.ndarray
     normals: np.ndarray
+    #: The handle of the program of `model.hierarchy`.
+    hierarchy: np.ndarray
     #: The addresses of two large functions of Hamiltonian moves, compiled only if they are needed.
     trajectory: int
     curved_drift: int
@@ -112,7 +114,7 @@ EVALUATOR = numba.types.NamedTuple(
         VECTOR,
         numba.int64,
         VECTOR,
-        *[INTEGERS] * 3,
+        *[INTEGERS] * 4,
         numba.int64,
         numba.int64,
         VECTOR,

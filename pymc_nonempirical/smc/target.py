@@ -47,6 +47,8 @@ class Target:
     order: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     smooth: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     walls: Walls = field(default_factory=Walls)
+    #: The parents and children of a hierarchy; see `model.hierarchy`.
+    families: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
     #: The variable of each coordinate whose prior is a stand-in for a flat one.
     improper: Mapping[int, str] = field(default_factory=dict)
     #: Whether the model has an evidence at all.

@@ -31,12 +31,12 @@ class _AbortedError(Exception):
 
 
 class Task:
-    """A job with at most one mixture of proposals. ``gradients`` holds three handles."""
+    """A job with at most one mixture of proposals. ``handles`` are those of `Evaluator`."""
 
     def __init__(
-        self, job: Job, target: Target, machine: Machine, gradients: Sequence[np.ndarray]
+        self, job: Job, target: Target, machine: Machine, handles: Sequence[np.ndarray]
     ) -> None:
-        self.job, self.target, self.machine, self.gradients = job, target, machine, gradients
+        self.job, self.target, self.machine, self.handles = job, target, machine, handles
         self.outcome, self.limits = job.blank(), np.append(-np.inf, job.level.thresholds)
         self.rows = as_rows(self.outcome.results)
 
@@ -49,14 +49,14 @@ class Task:
         return self.outcome, status
 
     def _evaluator(self) -> Evaluator:
-        job, (gradient, gaps, normals) = self.job, self.gradients
+        job = self.job
         thresholds, boosts, starts = job.level.branching
         branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
         is_tilted = len(job.table) and job.level.temperature < 1
         address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
         level = (self.limits, float(job.level.temperature), branching.ravel(), address, job.table)
         row, counts = np.empty(self.target.width), self.outcome.counts[0]
-        dynamics = (gradient, gaps, normals, *self._hamiltonian_addresses())
+        dynamics = (*self.handles, *self._hamiltonian_addresses())
         return Evaluator(self.machine.program, *level, *dynamics, row, counts)
 
     def _hamiltonian_addresses(self) -> tuple[int, int]:
@@ -99,7 +99,7 @@ class Task:
 
         def gradient(position: np.ndarray) -> np.ndarray:
             slope = np.zeros(len(position))
-            invoke(self.gradients[0], position, np.ones(len(self.limits)), slope, machine.rng)
+            invoke(self.handles[0], position, np.ones(len(self.limits)), slope, machine.rng)
             return slope
 
         slope_at = gradient if self.target.has_gradient else None
@@ -115,6 +115,7 @@ class Task:
     def _adapt(self) -> float:
         job, machine, evaluator = self.job, self.machine, self._evaluator()
         rough = np.setdiff1d(np.arange(machine.dimension), self.target.smooth)
+        others = (rough, self.target.families.ravel())
         for start, seed, rows in zip(job.starts.copy(), job.seeds, self.rows, strict=True):
             inputs = (evaluator, job.table, start[: machine.dimension])
             adaptation.push_inside(
@@ -122,13 +123,13 @@ class Task:
             )
             stream = (machine.rng, machine.rng_state, seed)
             if not adaptation.adapt(
-                evaluator, job.table, rough, job.steps, start, stream, rows, machine.stop
+                evaluator, job.table, others, job.steps, start, stream, rows, machine.stop
             ):
                 return ABORTED
         return COMPLETE
 
     def _tangents(self) -> float:
-        (_, gaps, normals), rng = self.gradients, self.machine.rng
+        (_, gaps, normals, _), rng = self.handles, self.machine.rng
         points, tangents = self.job.table, self.outcome.results[0]
 
         def gap_at(wall: int, point: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from pymc_nonempirical.smc.densities import (
 )
 from pymc_nonempirical.smc.moves.hamiltonian import hamiltonian_move
 from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
+from pymc_nonempirical.smc.moves.rescaling import rescaling_move
 from pymc_nonempirical.smc.moves.switching import switching_move
 from pymc_nonempirical.smc.reference import (
     GAUSSIAN,
@@ -172,6 +173,7 @@ def moves_for(target: Target) -> list[Move]:
         Move("reference", reference_step, _reference, (1, 0.4), cost, share=REFERENCE_SHARE),
         *[hamiltonian_move(target) for _ in target.smooth[:1]],
         *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
+        *[rescaling_move(target.families, dimension) for _ in target.families[:1]],
     ]
     if target.relies_on_gradient:
         rough = np.setdiff1d(np.arange(dimension), target.smooth)

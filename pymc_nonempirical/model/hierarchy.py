@@ -1,0 +1,55 @@
+"""Finding the variables whose scale is itself unknown, as in a centred hierarchy."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_nonempirical.model.costs import core, total_cost
+from pymc_nonempirical.model.graphs import Densities
+from pymc_nonempirical.model.lowering import as_plain
+from pymc_nonempirical.model.program import Program
+
+# Distributions whose last two parameters are the location and the scale of their position.
+LOCATION_SCALE = ("NormalRV", "LogNormalRV", "StudentTRV", "LaplaceRV", "CauchyRV", "LogisticRV")
+# With fewer members than this, the funnel is too mild to need a move of its own.
+FEWEST_MEMBERS = 3
+
+
+def hierarchy_of(graphs: Densities) -> tuple[Program | None, np.ndarray]:
+    """Return a program of each coordinate's location and then its log scale, and the families.
+
+    A family is a row: where a parent variable starts and stops, and where its child does.
+    """
+    span = lambda rv: (graphs.slices[rv.name].start, graphs.slices[rv.name].stop)
+    locations, log_scales, families = [], [], []
+    for rv, part in graphs.inputs.items():
+        location, scale = _location_and_scale(graphs, rv)
+        is_member = np.ptp(span(rv)) >= FEWEST_MEMBERS and total_cost([location, scale]) < 1
+        if is_member and _parents(graphs, [scale]):
+            families += [(*span(each), *span(rv)) for each in _parents(graphs, [location, scale])]
+        else:
+            location, scale = pt.constant(0.0), pt.constant(1.0)
+        locations.append(pt.broadcast_to(location, part.type.shape))
+        log_scales.append(pt.broadcast_to(pt.log(scale), part.type.shape))
+    if not families:
+        return None, np.empty((0, 4))
+    program = Program(list(graphs.inputs.values()), graphs.data, [], locations + log_scales)
+    return program, np.array(families, float)
+
+
+def _location_and_scale(graphs: Densities, rv: Variable) -> list[Variable]:
+    value, node = graphs(rv), graphs.distributions[rv].owner
+    kind = type(core(node.op)).__name__
+    if kind == "ZeroSumNormalRV":
+        return [pt.constant(0.0), node.op.dist_params(node)[0]]
+    if kind not in LOCATION_SCALE:
+        return [pt.constant(0.0), pt.constant(1.0)]
+    if hasattr(value, "dims"):
+        return [as_plain(p.broadcast_like(value).transpose(*value.dims)) for p in node.inputs[-2:]]
+    return node.inputs[-2:]
+
+
+def _parents(graphs: Densities, values: list[Variable]) -> list[Variable]:
+    upstream = set(ancestors(values))
+    return [rv for rv, part in graphs.inputs.items() if part in upstream]
