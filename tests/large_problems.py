@@ -167,7 +167,9 @@ def weak_groups(size):
     square = np.r_[expect(mu**2), expect(tau**2), of_groups + 2 * expect(intercept * shrinkage) * y]
 
     def build(state):
-        pm.Normal("y", pm.Normal("b", pm.Normal("mu"), pm.HalfNormal("tau"), shape=size), observed=y)
+        pm.Normal(
+            "y", pm.Normal("b", pm.Normal("mu"), pm.HalfNormal("tau"), shape=size), observed=y
+        )
 
     log_z = special.logsumexp(log_weights) + np.log(0.01 * 0.002)
     return Large(build, (log_z, mean, np.sqrt(square - mean**2)), ["mu", "tau", "b"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_nonempirical.model.costs import core, total_cost
@@ -27,7 +27,8 @@ def hierarchy_of(graphs: Densities) -> tuple[Program | None, np.ndarray]:
         location, scale = _location_and_scale(graphs, rv)
         is_member = np.ptp(span(rv)) >= FEWEST_MEMBERS and total_cost([location, scale]) < 1
         if is_member and _parents(graphs, [scale]):
-            families += [(*span(each), *span(rv)) for each in _parents(graphs, [location, scale])]
+            parents = _parents(graphs, [location, scale])
+            families += [(*span(each), *span(rv)) for each in parents if each is not rv]
         else:
             location, scale = pt.constant(0.0), pt.constant(1.0)
         locations.append(pt.broadcast_to(location, part.type.shape))
@@ -40,14 +41,24 @@ def hierarchy_of(graphs: Densities) -> tuple[Program | None, np.ndarray]:
 
 def _location_and_scale(graphs: Densities, rv: Variable) -> list[Variable]:
     value, node = graphs(rv), graphs.distributions[rv].owner
-    kind = type(core(node.op)).__name__
+    kind = _kind(node)
     if kind == "ZeroSumNormalRV":
         return [pt.constant(0.0), node.op.dist_params(node)[0]]
+    if kind == "RandomWalkRV" and _kind(step := node.inputs[1].owner) in LOCATION_SCALE:
+        # The first element stays, and the others turn about it.
+        part = graphs.inputs[rv]
+        is_later = np.arange(part.type.shape[-1]) > 0
+        if all(step.inputs[-1].type.broadcastable):
+            return [part[..., :1] * is_later, pt.switch(is_later, step.inputs[-1].squeeze(), 1.0)]
     if kind not in LOCATION_SCALE:
         return [pt.constant(0.0), pt.constant(1.0)]
     if hasattr(value, "dims"):
         return [as_plain(p.broadcast_like(value).transpose(*value.dims)) for p in node.inputs[-2:]]
     return node.inputs[-2:]
+
+
+def _kind(node: Apply) -> str:
+    return type(core(node.op)).__name__
 
 
 def _parents(graphs: Densities, values: list[Variable]) -> list[Variable]:

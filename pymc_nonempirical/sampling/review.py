@@ -105,6 +105,7 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
             index + 1,
             reference,
             dynamics,
+            states[0].attempt.misfit,
             log_z + log_lost,
             is_prepared=True,
             is_provisional=bool(disagree),

@@ -27,6 +27,9 @@ from pymc_nonempirical.smc.state import Phase, Population, State
 
 # Particles that are still this correlated with their start are moved again at the same level.
 UNMIXED = 0.55
+# Beyond this temperature, a step that the misfit has cut short leads to mass that the particles do
+# not show yet. They get this many autocorrelation times to find it.
+NEAR_THE_END, SEEKING_SPACING = 0.8, 3.0
 # The effective sample size of freshly moved particles, as a share of their number.
 EFFICIENCY = 0.6
 # An island that keeps less than this share of the effective size that was aimed at has too few.
@@ -116,7 +119,11 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
     weights = np.array([relative_weights(island) for island in log_weights])
     first, second = (resample(island, size // RECORDS // 2, context.rng) for island in weights)
     picked = np.concatenate([first, second + weights.shape[1]])
-    plan = Plan(level, before.particles[picked], RECORDS, ANNEALING_SPACING, weights, EFFICIENCY)
+    highest = schedule.highest_temperature(before.level.temperature, state.attempt.misfit)
+    spacing = (
+        SEEKING_SPACING if NEAR_THE_END < level.temperature == highest < 1 else ANNEALING_SPACING
+    )
+    plan = Plan(level, before.particles[picked], RECORDS, spacing, weights, EFFICIENCY)
     moved = move_islands(context, state, plan)
 
     parents, correlation = picked // before.walks.shape[1], moved.autocorrelation.end_to_end
@@ -149,9 +156,10 @@ def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
         )
     if level.branching:
         return branches.next_level(context.target, particles, level, keep)
-    return schedule.in_step(
-        schedule.next_level(particles, level, keep), level, context.target.leeway
-    )
+    reached = schedule.next_level(particles, level, keep)
+    highest = schedule.highest_temperature(level.temperature, state.attempt.misfit)
+    reached = reached._replace(temperature=min(reached.temperature, highest))
+    return schedule.in_step(reached, level, context.target.leeway)
 
 
 def _log_weights(state: State, level: Level) -> np.ndarray:

@@ -23,7 +23,7 @@ from pymc_nonempirical.smc.improper import check_for_runaways
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.moves.hamiltonian import MOST_LEAPFROGS, QUARTER_TURN, dynamics_table
 from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
-from pymc_nonempirical.smc.reference import as_gaussian_part
+from pymc_nonempirical.smc.reference import as_gaussian_part, log_references
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.walls import Walls
@@ -61,6 +61,7 @@ class Explored(NamedTuple):
     """What the walkers learned."""
 
     points: np.ndarray
+    log_densities: np.ndarray
     #: The table of `hamiltonian.trajectory`.
     dynamics: np.ndarray
 
@@ -75,7 +76,9 @@ def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> lis
         points, walls = explored.points, exploration.enclosing_walls(explored.points)
         table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, walls)
         reference = mixed_reference([as_gaussian_part(table)], [], log_mass)
-        attempt = replace(attempt, reference=reference, dynamics=explored.dynamics)
+        ratios = explored.log_densities - log_references(reference, np.ascontiguousarray(points))
+        misfit = float(np.ma.masked_invalid(ratios).std())
+        attempt = replace(attempt, reference=reference, dynamics=explored.dynamics, misfit=misfit)
         states = [state.restarted(target, attempt) for state in states]
     history = states[0].history.charged(sum(outcome.count(EVALUATED) for outcome in outcomes))
     return [replace(states[0], history=history), *states[1:]]
@@ -122,7 +125,7 @@ class Exploration:
             return None
         step, duration = (np.median(walks[name][:, -count // 2 :]) for name in ("step", "duration"))
         dynamics = dynamics_table(target, metric, step, duration, self.cushioned)
-        return Explored(_points(walks), dynamics)
+        return Explored(_points(walks), walks["log_density"].ravel(), dynamics)
 
     def enclosing_walls(self, points: np.ndarray) -> Walls:
         """Return flat walls at which a density that is fitted on some points may be cut."""

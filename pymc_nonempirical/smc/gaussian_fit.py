@@ -129,10 +129,10 @@ def fit_cut_gaussian(
 ) -> np.ndarray:
     """Return the table of a density for points inside some walls, cut by them if it can be."""
     plain = fit_gaussian(points, effective, order)
-    widths = np.empty(0) if walls.matrix is None else np.diff(walls.matrix.indptr)
-    if walls.matrix is None or not len(
-        used := np.flatnonzero((widths > 0) & (widths <= WIDEST_CUT))
-    ):
+    if walls.matrix is None:
+        return plain.table()
+    widths = np.diff(walls.matrix.indptr)
+    if not len(used := np.flatnonzero((widths > 0) & (widths <= WIDEST_CUT))):
         return plain.table()
     walls = Walls(walls.owners[used], matrix := walls.matrix[used], walls.offsets[used])
     points = points[:: 1 + len(points) // NEWTON_POINTS].T

@@ -19,6 +19,8 @@ NEAREST, STARVED = 0.3, 0.1
 NO_HEADWAY = 0.95
 # A step in temperature always gives up a fifth of the particles that have a likelihood.
 MOST_KEPT = 0.8
+# The way left to a temperature of 1 shrinks to this share, until so little misfit is left.
+APPROACH, LAST_MISFIT = 0.55, 1.5
 # Near the log of the smallest float.
 SMALLEST_LOG_STEP = -740.0
 # Thresholds have stalled if, over this many stages, they fall by under 2% and are not speeding up.
@@ -65,6 +67,15 @@ def in_step(level: Level, before: Level, leeway: np.ndarray) -> Level:
         behind = np.fmin(np.nanmax(level.thresholds / leeway), 1)
     floors = np.minimum(behind * leeway, before.thresholds)
     return level._replace(thresholds=np.maximum(level.thresholds, floors))
+
+
+def highest_temperature(temperature: float, misfit: float) -> float:
+    """Return how far one step may go from a reference that misfits the posterior by so much.
+
+    The neck of a funnel gains its mass just short of 1, where no earlier particle could show it.
+    """
+    left = 1 - temperature
+    return 1.0 if left * misfit <= LAST_MISFIT else 1 - left * APPROACH
 
 
 def pulls_away(discrepancies: np.ndarray, thresholds: np.ndarray, weights: np.ndarray) -> bool:

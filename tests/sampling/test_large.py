@@ -39,6 +39,12 @@ def test_flat_and_curved_walls(name, size, seed):
     check(name, size, seed)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [20, 100, 500])
+def test_the_neck_of_a_centred_hierarchy(size, seed):
+    check("weak_groups", size, seed)
+
+
 def test_a_short_rising_curve_takes_few_evaluations(seed):
     size = 20
     with pm.Model():

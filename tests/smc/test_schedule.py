@@ -73,3 +73,11 @@ def test_a_constraint_that_is_nearly_met_is_not_taken_for_an_equality():
     assert schedule.why_out_of_reach(path, nearly_met) is None
     down_to_rounding = (np.arange(2000) % 50 * 2e-7)[:, None]
     assert "no volume" in schedule.why_out_of_reach(path, down_to_rounding)
+
+
+def test_thresholds_keep_in_step_within_their_leeway():
+    before, leeway = Level(1.0, np.array([0.9, 9.0, 5.0])), np.array([0.4, 8.0, 0.0])
+    held = lambda *cut: schedule.in_step(Level(1.0, np.array(cut)), before, leeway).thresholds
+    assert held(0.8, 0, 0).tolist() == [0.8, 8, 0]
+    assert held(0.1, 0, 0).tolist() == [0.1, 2, 0]
+    assert not held(0, 0, 0).any()
