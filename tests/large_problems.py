@@ -119,10 +119,12 @@ def autoregression(size):
     return Large(build, None, ["rho", "sigma", "x"])
 
 
-def radon(size=None):
-    """In every county, radon is no higher upstairs than in the basement."""
-    data = posteriordb.data_of("radon_all")
-    county, count = data["county_idx"] - 1, int(data["J"])
+def radon(size=386):
+    """In each of the first so many counties, radon is no higher upstairs than in the basement."""
+    data, count = posteriordb.data_of("radon_all"), size
+    is_kept = data["county_idx"] <= count
+    data = {name: data[name][is_kept] for name in ("county_idx", "floor_measure", "log_radon")}
+    county = data["county_idx"] - 1
 
     def build(state):
         effects = []

@@ -5,7 +5,7 @@ from math import ceil
 
 import numpy as np
 
-from pymc_nonempirical.emulation.proposal import Verdict
+from pymc_nonempirical.emulation.proposal import Verdict, aligned
 from pymc_nonempirical.smc.resampling import effective_size
 from pymc_nonempirical.smc.state import Learning
 
@@ -22,6 +22,8 @@ USUAL_EFFICIENCY = 0.6
 DRAWS_PER_CALL = 2
 # An efficiency counts as measured if its batch had this effective size.
 MEASURED = 20
+# Beyond these calls a batch improves the emulator little, so earlier batches keep this much say.
+SLOW_LEARNING, MEMORY = 5000, 0.6
 # A call is heavy if it stands for this many effective draws.
 HEAVY = 12
 # Learning goes on while it has taken under this share of the calls that a poor emulator wastes.
@@ -78,6 +80,7 @@ def after_batch(
 
     ``depth`` is the number of levels that the calls covered before it.
     """
+    verdict, misses = _with_memory(learning, verdict)
     is_trusted = verdict.is_final and (verdict.is_right or not learning.may_leap)
     is_measured = verdict.efficiency >= max(MEASURED / size, LEAST_EFFICIENCY)
     efficiency, planned = verdict.efficiency * (is_measured and is_trusted), 0
@@ -92,12 +95,27 @@ def after_batch(
         may_leap=verdict.is_right,
         depth=max(depth, learning.depth),
         shares=verdict.shares,
+        misses=misses,
         leeway=verdict.leeway,
         efficiency=efficiency,
         planned=planned,
         stalls=0 if efficiency or depth > learning.depth else learning.stalls + 1,
         samples=learning.samples + bool(learning.planned),
     )
+
+
+def _with_memory(learning: Learning, verdict: Verdict) -> tuple[Verdict, np.ndarray]:
+    """Blend in the earlier batches once learning is slow, since one shows few of the heavy calls.
+
+    A part's best share is the root of what it adds to the weights' second moment, its misses.
+    """
+    if not (verdict.is_final and verdict.efficiency and learning.spent > SLOW_LEARNING):
+        return verdict, np.empty(0)
+    misses = np.square(verdict.shares) / verdict.efficiency
+    if len(learning.misses):
+        misses = MEMORY * aligned(learning.misses, len(misses)) + (1 - MEMORY) * misses
+    roots = np.sqrt(misses)
+    return verdict._replace(shares=roots / roots.sum(), efficiency=roots.sum() ** -2), misses
 
 
 def is_hopeless(learning: Learning) -> bool:

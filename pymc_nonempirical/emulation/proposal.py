@@ -97,8 +97,13 @@ def proposal_for(
     defence[-1] += np.clip(PRIOR_FACTOR * priors_efficiency, *FOR_THE_PRIOR)
     chosen = _first_shares(len(levels))
     if len(learned):
-        chosen = np.bincount(np.arange(len(learned)).clip(max=len(log_z) - 1), learned, len(log_z))
+        chosen = aligned(learned, len(log_z))
     return proposal._replace(log_z=log_z, defence=defence, chosen=chosen)
+
+
+def aligned(values: np.ndarray, parts: int) -> np.ndarray:
+    """Return a value for each part of a mixture, given those of a mixture with other levels."""
+    return np.bincount(np.arange(len(values)).clip(max=parts - 1), values, parts)
 
 
 def _first_shares(count: int) -> np.ndarray:

@@ -72,6 +72,8 @@ class Learning:
     #: The share of each level in the next proposal, and the effective draws expected of a call.
     shares: np.ndarray = field(default_factory=lambda: np.empty(0))
     efficiency: float = 0.0
+    #: What each level has added to the variance of the weights, in recent rounds.
+    misses: np.ndarray = field(default_factory=lambda: np.empty(0))
     #: See `Target.leeway`.
     leeway: np.ndarray = field(default_factory=lambda: np.zeros(1))
     #: The size of the next round if it is to count, and the number of those that fell short.

@@ -43,14 +43,13 @@ def adaptation_row(effective, evaluations, seconds, megabytes):
 
 
 def adaptation():
-    """10,000 draws. The reference has only 984, so the chains are compared with each other."""
-    idata, seconds, megabytes = warm_run(biochemistry.build_model(), 2500)
+    """The reference has only 984 draws, and the chains share their calls, so `diagnose` counts."""
+    idata, seconds, megabytes = warm_run(biochemistry.build_model(), 1000)
     draws, answer = flat_draws(idata), reference(SHARED, "adaptation")
     pooled = draws.reshape(1, -1, draws.shape[-1])
     evaluations = int(idata.sample_stats["evaluations"].sum())
-    return adaptation_row(
-        len(draws) * effective_per_chain(draws), evaluations, seconds, megabytes
-    ) | {
+    effective = pne.diagnose(idata).variables["effective_draws"].min()
+    return adaptation_row(effective, evaluations, seconds, megabytes) | {
         "probability": np.exp(pne.evidence(idata).log_z),
         "against the reference": effective_per_chain(pooled, answer["mean"], answer["sd"]),
     }

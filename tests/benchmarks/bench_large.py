@@ -19,10 +19,11 @@ from tests.benchmarks.contest import ours
 from tests.benchmarks.harness import effective_per_chain, flat_draws, report, timed
 
 CASES = [
-    *("population:300", "population:3000", "groups:1000", "radon:0", "autoregression:300"),
+    *("population:300", "population:3000", "groups:1000", "radon:386", "autoregression:300"),
     *("ball:300", "monotone:200", "logistic:100000"),
     # For the growth with size.
-    *("groups:100", "ball:3000", "monotone:20", "logistic:10000"),
+    *("groups:100", "ball:3000", "monotone:2000", "logistic:10000"),
+    *("autoregression:3000", "radon:39"),
 ]
 pd.options.future.infer_string = False
 
