@@ -30,7 +30,17 @@ def ladder(
         levels.append(level)
     if len(levels) > 1 and levels[-1].is_final:
         levels[-1:-1] = [_between(pool, levels[-2], share) for share in FINE_STEPS]
+        levels[-1:-1] = _without_each(levels[-1], leeway)
     return levels[::-1]
+
+
+def _without_each(level: Level, leeway: np.ndarray) -> list[Level]:
+    """Drop one constraint at a time, since an emulator may be blind to slivers where it holds."""
+    emulated = np.flatnonzero(leeway)
+    return [
+        level._replace(thresholds=np.where(np.arange(len(leeway)) == k, np.inf, 0))
+        for k in (emulated if len(emulated) > 1 else ())
+    ]
 
 
 def _between(pool: Pool, level: Level, share: float) -> Level:

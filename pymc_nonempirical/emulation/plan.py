@@ -20,16 +20,19 @@ FIRST_BATCH, PER_INPUT, GROWTH, MULTIPLE = 64, 24, 0.15, 32
 USUAL_EFFICIENCY = 0.6
 # At that efficiency, an emulated chain makes this many draws for each call.
 DRAWS_PER_CALL = 2
+# A pool has this many prior draws for each call, over the efficiency, up to a limit.
+PRIOR_DRAWS, MOST_PRIOR_DRAWS = 0.1, 300_000
 # An efficiency counts as measured if its batch had this effective size.
 MEASURED = 20
 # Beyond these calls a batch improves the emulator little, so earlier batches keep this much say.
 SLOW_LEARNING, MEMORY = 5000, 0.6
 # A call is heavy if it stands for this many effective draws.
 HEAVY = 12
-# Learning goes on while it has taken under this share of the calls that a poor emulator wastes.
-PATIENCE = 0.25
+# Learning goes on while it has taken under this share of the calls that a poor emulator wastes,
+# up to a limit.
+PATIENCE, MOST_PATIENCE = 0.25, 20_000
 # Below this efficiency, or beyond these calls for learning, the ordinary engine does as well.
-LEAST_EFFICIENCY, MOST_LEARNING = 0.02, 30_000
+LEAST_EFFICIENCY, MOST_LEARNING = 0.007, 30_000
 # A sample must reach this share of its planned effective size, or of the least one.
 SHORTFALL, SHORTFALL_OF_LEAST = 0.6, 0.8
 # Emulation ends after so many batches in a row that get no further, or samples that fall short.
@@ -52,6 +55,12 @@ def pool_draws(learning: Learning, size: int) -> int:
     """Return the draws of an emulated chain. Their noise must be small beside that of the calls."""
     worth = min(learning.efficiency / USUAL_EFFICIENCY, 1) if learning.planned else 1
     return ceil(DRAWS_PER_CALL * size * worth)
+
+
+def prior_draws(learning: Learning, size: int) -> int:
+    """Return the emulated draws from the prior that stock a poor emulator's softer levels."""
+    wanted = learning.efficiency and PRIOR_DRAWS * size / learning.efficiency
+    return min(2 * ceil(wanted / 2), MOST_PRIOR_DRAWS)
 
 
 def calls_left(learning: Learning, draws: float, done: int, under_way: int) -> float:
@@ -88,8 +97,8 @@ def after_batch(
         needed = lambda efficiency: AIM * draws / max(efficiency, 1e-9)
         waste = needed(efficiency) - needed(1)
         gain = min(needed(learning.efficiency) - needed(efficiency), waste / 4)
-        pays = gain > size or learning.spent < PATIENCE * waste or learning.planned
-        planned = 0 if pays else sample_size(draws, efficiency, learning.spent)
+        pays = learning.spent < MOST_PATIENCE and (gain > size or learning.spent < PATIENCE * waste)
+        planned = 0 if pays or learning.planned else sample_size(draws, efficiency, learning.spent)
     return replace(
         learning,
         may_leap=verdict.is_right,

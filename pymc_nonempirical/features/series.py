@@ -118,7 +118,7 @@ def sensitivity(output: Any, before: Any, after: Any) -> TensorVariable:
     before, after : tensor_like
         The old and the new input.
     """
-    return abs(_relative_changes(output, before, after)).max(axis=-1)
+    return _relative_excursions(output, before, after).max(axis=-1)
 
 
 def precision(output: Any, before: Any, after: Any) -> TensorVariable:
@@ -126,15 +126,15 @@ def precision(output: Any, before: Any, after: Any) -> TensorVariable:
 
     A system is called precise above 10 (equation 10). The arguments are those of `sensitivity`.
     """
-    return 1 / abs(_relative_changes(output, before, after)[..., -1])
+    return 1 / _relative_excursions(output, before, after)[..., -1]
 
 
-def _relative_changes(output: Any, before: Any, after: Any) -> TensorVariable:
+def _relative_excursions(output: Any, before: Any, after: Any) -> TensorVariable:
     output, before, after = as_series(output)[0], as_floats(before), as_floats(after)
     stimulus = abs((after - before) / before)
     # A slice of a series whose length is not static would not broadcast.
     rest = output[..., 0, None]
-    return (output - rest) / rest / stimulus[..., None]
+    return abs((output - rest) / rest) / stimulus[..., None]
 
 
 @subroutine

@@ -14,7 +14,6 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import infer_static_shape
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
@@ -130,9 +129,6 @@ class _Finder:
             source, node = self._source(value), value.owner
             if not source.simulated or value in self._visited:
                 continue
-            if is_end and (signed := self._before_abs(value)) is not None:
-                waiting.append((signed, True))
-                continue
             is_end |= isinstance(node.op, Subtensor | AdvancedSubtensor)
             is_array = isinstance(value.type, TensorType)
             is_end = is_end and is_array and value.dtype.startswith("float")
@@ -144,17 +140,6 @@ class _Finder:
                 compares = isinstance(getattr(node.op, "scalar_op", None), ps.LogicalComparison)
                 waiting += [(operand, compares) for operand in node.inputs[::-1]]
             self._visited.add(value)
-
-    def _before_abs(self, value: Variable) -> Variable | None:
-        """Return x if a value is a function of |x|, whose thin valleys no emulator would learn."""
-        while isinstance((node := value.owner).op, Elemwise):
-            varying = [each for each in node.inputs if self._source(each).parameters]
-            if len(varying) != 1:
-                break
-            [value] = varying
-            if isinstance(node.op.scalar_op, ps.Abs):
-                return value
-        return None
 
     def _add(self, output: Variable | Term, source: _Source) -> None:
         size, inputs = self._inputs(source)

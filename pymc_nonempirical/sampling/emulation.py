@@ -134,10 +134,12 @@ class Emulation:
         emulated.target = replace(emulated.target, leeway=learning.leeway * horizon.is_final)
         until = None if learning.planned else horizon
         stages = sample_stages(emulated, settings, until, hints, rng, self.cores, self._watch)
+        run = Context(emulated.target, settings, rng, emulated.run)
         if len(coverage.reference):
             start = stages[0].restarted(emulated.target, Attempt(reference=coverage.reference))
-            run = Context(emulated.target, settings, rng, emulated.run)
-            stages.append(draw_prior(run, start, 2 * plan.DRAWS_PER_CALL * size))
+            stages.append(draw_prior(run, start, 2 * plan.DRAWS_PER_CALL * min(size, draws)))
+        if count := plan.prior_draws(learning, size):
+            stages.append(draw_prior(run, State.initial(emulated.target), count))
         pool = pool_of(stages)
         levels = ladder(pool, self.widest, horizon, emulated.target.leeway, rng)
         return pool, proposal_for(pool, levels, coverage.reference, learning.shares)

@@ -128,7 +128,7 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
 
     parents, correlation = picked // before.walks.shape[1], moved.autocorrelation.end_to_end
     is_mixed = correlation < UNMIXED ** min(context.settings.effort, 1) or moved.is_at_limit
-    log_weights += boost_bias(before, log_weights, level)
+    evidence = state.evidence.corrected(boost_bias(before, log_weights, level))
     by_walker = log_weights.reshape(2, -1, before.walks.shape[1])
     return state.after(
         context.target,
@@ -137,7 +137,7 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
         phase=Phase.ANNEALING,
         population=Population(moved.outcome.results, level, before.ancestors[parents], parents),
         tuning=replace(moved.tuning, is_mixed=is_mixed),
-        evidence=state.evidence.reweighted(by_walker, before.parents),
+        evidence=evidence.reweighted(by_walker, before.parents),
     )
 
 

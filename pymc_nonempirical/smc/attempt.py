@@ -26,7 +26,7 @@ class Attempt:
     reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
     #: The table of Hamiltonian moves, if an exploration has learned them.
     dynamics: np.ndarray = field(default_factory=lambda: np.empty(0))
-    #: The standard deviation of log(posterior / reference) among an exploration's points.
+    #: In a centred hierarchy, the standard deviation of log(posterior / reference) when explored.
     misfit: float = 0.0
     #: The log evidence that the attempt before it, and its search, led one to expect.
     expected: float = np.nan

@@ -6,7 +6,6 @@ its branch's share. That is slight for one branch, and adds up over dozens.
 """
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.resampling import relative_weights
@@ -20,16 +19,16 @@ def boost_bias(population: Population, log_weights: np.ndarray, level: Level) ->
     if not new or (population.level.reaches(level) and (old.thresholds == new.thresholds).all()):
         return 0.0
     gaps, weights = population.particles["gaps"], relative_weights(log_weights.ravel())
-    families = np.repeat(population.parents, population.walks.shape[1])
-    by_family = csr_array((weights / weights.sum(), (families, np.arange(len(gaps)))))
+    weights /= weights.sum()
+    by_walker = weights.reshape(population.walks.shape)
 
     def errors(is_counted: np.ndarray) -> np.ndarray:
-        """Return each family's part in the error of each branch's share."""
-        parts = by_family @ is_counted
-        return parts - np.outer(by_family.sum(axis=1), parts.sum(axis=0))
+        """Return each walker's part in the error of each branch's share."""
+        parts = np.einsum("wr,wrb->wb", by_walker, is_counted.reshape(*by_walker.shape, -1))
+        return parts - np.outer(by_walker.sum(axis=1), parts.sum(axis=0))
 
     inside = (gaps <= new.thresholds) & (new.log_boosts > 0)
     factors = np.repeat(new.log_factors(gaps), np.diff(new.starts, append=gaps.shape[1]), axis=1)
     covariances = (errors(inside) * errors(inside & (new.log_boosts == factors))).sum(axis=0)
-    shares = np.average(inside, axis=0, weights=weights)
+    shares = weights @ inside
     return float(np.sum(covariances / np.maximum(shares * (1 - shares), 1e-12)))

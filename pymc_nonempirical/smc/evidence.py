@@ -13,6 +13,8 @@ from pymc_nonempirical.smc.resampling import relative_weights
 LEAST_OVERLAP = 5
 # Two estimates clash if the bridge is higher, or lower, by this many standard errors.
 CLEARLY_HIGHER, CLEARLY_LOWER = 3, 5
+# A correction is rough. With twenty doubts, chains spread by this much more variance for each unit.
+VARIANCE_PER_BIAS = 0.07
 
 
 class Estimate(NamedTuple):
@@ -49,6 +51,11 @@ class RunningEvidence:
     @property
     def estimate(self) -> Estimate:
         return Estimate(log_mean_exp(self.log_z), max(self.variance, 0.0))
+
+    def corrected(self, bias: float) -> RunningEvidence:
+        """Add what a stage's log weight is expected to lack."""
+        variance = self.variance + VARIANCE_PER_BIAS * abs(bias)
+        return RunningEvidence(self.log_z + bias, variance, self.influence)
 
     def reweighted(self, log_weights: np.ndarray, parents: np.ndarray) -> RunningEvidence:
         """Take in log weights (island, walker, record), given each walker's parent.

@@ -76,12 +76,16 @@ def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> lis
         points, walls = explored.points, exploration.enclosing_walls(explored.points)
         table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, walls)
         reference = mixed_reference([as_gaussian_part(table)], [], log_mass)
-        ratios = explored.log_densities - log_references(reference, np.ascontiguousarray(points))
-        misfit = float(np.ma.masked_invalid(ratios).std())
+        misfit = _misfit(explored, reference) if len(target.families) else 0.0
         attempt = replace(attempt, reference=reference, dynamics=explored.dynamics, misfit=misfit)
         states = [state.restarted(target, attempt) for state in states]
     history = states[0].history.charged(sum(outcome.count(EVALUATED) for outcome in outcomes))
     return [replace(states[0], history=history), *states[1:]]
+
+
+def _misfit(explored: Explored, reference: np.ndarray) -> float:
+    log_reference = log_references(reference, np.ascontiguousarray(explored.points))
+    return float(np.ma.masked_invalid(explored.log_densities - log_reference).std())
 
 
 class Exploration:
