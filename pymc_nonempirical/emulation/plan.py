@@ -35,6 +35,8 @@ PATIENCE, MOST_PATIENCE = 0.25, 20_000
 LEAST_EFFICIENCY, MOST_LEARNING = 0.007, 30_000
 # A sample must reach this share of its planned effective size, or of the least one.
 SHORTFALL, SHORTFALL_OF_LEAST = 0.6, 0.8
+# One that is too large to make again counts from this effective size, and `diagnose` reports it.
+LEAST_USEFUL = 100
 # Emulation ends after so many batches in a row that get no further, or samples that fall short.
 MOST_STALLS, MOST_SAMPLES = 6, 4
 
@@ -73,6 +75,8 @@ def calls_left(learning: Learning, draws: float, done: int, under_way: int) -> f
 
 def is_enough(learning: Learning, draws: float, weights: np.ndarray, is_noisy: bool) -> bool:
     """Say whether the weights of a sample bear out its plan."""
+    if learning.planned > MOST_LEARNING:
+        return effective_size(weights) >= LEAST_USEFUL
     planned = learning.planned * learning.efficiency
     least = min(SHORTFALL * planned, SHORTFALL_OF_LEAST * LEAST * draws)
     # A heavy call has found a region that the emulator should learn before anything counts.

@@ -49,14 +49,14 @@ class Task:
         return self.outcome, status
 
     def _evaluator(self) -> Evaluator:
-        job = self.job
+        job, (gradient, gaps, normals, hierarchy) = self.job, self.handles
         thresholds, boosts, starts = job.level.branching
         branching = np.column_stack([thresholds, boosts, np.isin(np.arange(len(boosts)), starts)])
         is_tilted = len(job.table) and job.level.temperature < 1
         address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
         level = (self.limits, float(job.level.temperature), branching.ravel(), address, job.table)
         row, counts = np.empty(self.target.width), self.outcome.counts[0]
-        dynamics = (*self.handles, *self._hamiltonian_addresses())
+        dynamics = (gradient, gaps, normals, hierarchy, *self._hamiltonian_addresses())
         return Evaluator(self.machine.program, *level, *dynamics, row, counts)
 
     def _hamiltonian_addresses(self) -> tuple[int, int]:
