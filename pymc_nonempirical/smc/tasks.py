@@ -56,8 +56,10 @@ class Task:
         address = entry_point(log_reference_by_address, BY_ADDRESS) if is_tilted else 0
         level = (self.limits, float(job.level.temperature), branching.ravel(), address, job.table)
         row, counts = np.empty(self.target.width), self.outcome.counts[0]
-        dynamics = (gradient, gaps, normals, hierarchy, *self._hamiltonian_addresses())
-        return Evaluator(self.machine.program, *level, *dynamics, row, counts)
+        moving = self._hamiltonian_addresses()
+        return Evaluator(
+            self.machine.program, *level, gradient, gaps, normals, hierarchy, *moving, row, counts
+        )
 
     def _hamiltonian_addresses(self) -> tuple[int, int]:
         if not self.target.has_gradient:
