@@ -22,19 +22,20 @@ def hierarchy_of(graphs: Densities) -> tuple[Program | None, np.ndarray]:
     A family is a row: where a parent variable starts and stops, and where its child does.
     """
     span = lambda rv: (graphs.slices[rv.name].start, graphs.slices[rv.name].stop)
-    locations, log_scales, families = [], [], []
-    for rv, part in graphs.inputs.items():
+    members, families = {}, []
+    for rv in graphs.inputs:
         location, scale = _location_and_scale(graphs, rv)
-        is_member = np.ptp(span(rv)) >= FEWEST_MEMBERS and total_cost([location, scale]) < 1
-        if is_member and _parents(graphs, [scale]):
-            parents = _parents(graphs, [location, scale])
+        is_large = np.ptp(span(rv)) >= FEWEST_MEMBERS
+        if is_large and _parents(graphs, [scale]) and total_cost([location, scale]) < 1:
+            members[rv], parents = (location, scale), _parents(graphs, [location, scale])
             families += [(*span(each), *span(rv)) for each in parents if each is not rv]
-        else:
-            location, scale = pt.constant(0.0), pt.constant(1.0)
-        locations.append(pt.broadcast_to(location, part.type.shape))
-        log_scales.append(pt.broadcast_to(pt.log(scale), part.type.shape))
     if not families:
         return None, np.empty((0, 4))
+    locations, log_scales = [], []
+    for rv, part in graphs.inputs.items():
+        location, scale = members.get(rv, (0.0, 1.0))
+        locations.append(pt.broadcast_to(location, part.type.shape))
+        log_scales.append(pt.broadcast_to(pt.log(scale), part.type.shape))
     program = Program(list(graphs.inputs.values()), graphs.data, [], locations + log_scales)
     return program, np.array(families, float)
 

@@ -100,13 +100,12 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     may_go_on = index + 1 < MOST_ATTEMPTS and spent < MOST_WORK * sum(_work(states, 0))
     if any(signs) and may_go_on and np.isfinite(log_mass):
         parts = fitted_parts(target, replace(training, budget=np.inf))
-        reference, dynamics = mixed_reference(parts, regions, log_mass), states[0].attempt.dynamics
         attempt = Attempt(
-            index + 1,
-            reference,
-            dynamics,
-            states[0].attempt.misfit,
-            log_z + log_lost,
+            index=index + 1,
+            reference=mixed_reference(parts, regions, log_mass),
+            dynamics=states[0].attempt.dynamics,
+            misfit=states[0].attempt.misfit,
+            expected=log_z + log_lost,
             is_prepared=True,
             is_provisional=bool(disagree),
         )

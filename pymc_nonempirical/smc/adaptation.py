@@ -15,6 +15,7 @@ from pymc_nonempirical.smc.moves.hamiltonian import (
     TIMES,
     WALLS,
 )
+from pymc_nonempirical.smc.moves.interface import heavy_tailed
 from pymc_nonempirical.smc.moves.reflection import gaps_at, normal_at
 from pymc_nonempirical.smc.moves.rescaling import rescale_family
 from pymc_nonempirical.smc.tables import floats
@@ -24,7 +25,7 @@ ACCEPTANCE, AIMED_STRAIGHTNESS = 0.8, 0.6
 # The rate of learning falls from the first figure to the second within a walk.
 FIRST_RATE, LAST_RATE = 2.0, 0.25
 # After each trajectory come up to this many random steps without a gradient, and of rescalings.
-NUDGES, RESCALING_UNIT = 20, 0.3
+NUDGES, UNIT = 20, 0.35
 # Starts are pushed this far inside the walls, in each wall's unit, or less if there is no room.
 CLEARANCES = (0.1, 1e-3, 1e-6)
 MOST_PUSHES = 3000
@@ -67,7 +68,7 @@ def adapt(
     )
     there, gradient, report = here.copy(), slope.copy(), numbers[REPORT:]
     numbers[LOG_DENSITY] = log_density(evaluator, here, rng)
-    nudges, units = min(NUDGES, 2 * len(rough)), np.full(dimension, RESCALING_UNIT)
+    nudges, units = min(NUDGES, 2 * len(rough)), np.full(dimension, UNIT)
     moves = 1 + nudges + min(NUDGES, len(families) // 2)
     for record in range(len(rows)):
         if stop[0]:
@@ -80,7 +81,7 @@ def adapt(
                 log_ratio = rescale_family(families, units, there, evaluator, rng)
             elif move:
                 log_ratio, j = 0.0, rough[int(rng.random() * len(rough))]
-                there[j] += rng.standard_normal() * np.exp(2 * rng.standard_normal() - 1)
+                there[j] += UNIT * heavy_tailed(rng, 2.0)
             else:
                 times, ends = (
                     (numbers[STEP], numbers[DURATION], float(most_leapfrogs)),

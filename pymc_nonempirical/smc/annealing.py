@@ -27,6 +27,8 @@ from pymc_nonempirical.smc.state import Phase, Population, State
 
 # Particles that are still this correlated with their start are moved again at the same level.
 UNMIXED = 0.55
+# The way left to a temperature of 1 shrinks to this share, until so little misfit is left.
+APPROACH, LAST_MISFIT = 0.55, 1.5
 # Beyond this temperature, a step that the misfit has cut short leads to mass that the particles do
 # not show yet. They get this many autocorrelation times to find it.
 NEAR_THE_END, SEEKING_SPACING = 0.8, 3.0
@@ -119,10 +121,8 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
     weights = np.array([relative_weights(island) for island in log_weights])
     first, second = (resample(island, size // RECORDS // 2, context.rng) for island in weights)
     picked = np.concatenate([first, second + weights.shape[1]])
-    highest = schedule.highest_temperature(before.level.temperature, state.attempt.misfit)
-    spacing = (
-        SEEKING_SPACING if NEAR_THE_END < level.temperature == highest < 1 else ANNEALING_SPACING
-    )
+    is_seeking = NEAR_THE_END < level.temperature == _highest_temperature(state) < 1
+    spacing = SEEKING_SPACING if is_seeking else ANNEALING_SPACING
     plan = Plan(level, before.particles[picked], RECORDS, spacing, weights, EFFICIENCY)
     moved = move_islands(context, state, plan)
 
@@ -149,17 +149,24 @@ def _next_level(context: Context, state: State, particles: np.ndarray) -> Level:
         # Trajectories are at their best between the true walls, so go there first if possible.
         if not level.branching and meet_constraints(particles).mean() > keep / schedule.MOST_KEPT:
             level = level._replace(thresholds=context.target.final_level().thresholds)
+    highest = _highest_temperature(state)
     if state.tuning.thresholds_wait and level.temperature < 1:
         fit, wanted = particles["log_likelihood"], keep * len(particles)
-        return level._replace(
-            temperature=schedule.raise_temperature(fit, level.temperature, wanted)
-        )
+        temperature = schedule.raise_temperature(fit, level.temperature, wanted)
+        return level._replace(temperature=min(temperature, highest))
     if level.branching:
-        return branches.next_level(context.target, particles, level, keep)
-    reached = schedule.next_level(particles, level, keep)
-    highest = schedule.highest_temperature(level.temperature, state.attempt.misfit)
-    reached = reached._replace(temperature=min(reached.temperature, highest))
+        return branches.next_level(context.target, particles, level, keep, highest)
+    reached = schedule.next_level(particles, level, keep, highest)
     return schedule.in_step(reached, level, context.target.leeway)
+
+
+def _highest_temperature(state: State) -> float:
+    """Return how far the next step may go, given how the reference misfits the posterior.
+
+    The neck of a funnel gains its mass just short of 1, where no earlier particle could show it.
+    """
+    left = 1 - state.level.temperature
+    return 1.0 if left * state.attempt.misfit <= LAST_MISFIT else 1 - left * APPROACH
 
 
 def _log_weights(state: State, level: Level) -> np.ndarray:

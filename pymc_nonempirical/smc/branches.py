@@ -28,7 +28,9 @@ LOG_NEGLIGIBLE = np.log(1e-5)
 HALVINGS = 7
 
 
-def next_level(target: Target, particles: np.ndarray, level: Level, keep: float) -> Level:
+def next_level(
+    target: Target, particles: np.ndarray, level: Level, keep: float, highest: float
+) -> Level:
     """Take a step that keeps about ``keep`` of the sample, with every branch still in it."""
     step = _Step(target, possible(particles), level)
     wanted = keep * len(step.particles)
@@ -60,7 +62,7 @@ def next_level(target: Target, particles: np.ndarray, level: Level, keep: float)
     if is_ready:
         # Steps in temperature may be anything from tiny to whole, so they are sought in logarithms.
         least = step.least_heating(wanted)
-        heat = lambda boldness: min(level.temperature + least ** (1 - boldness), 1.0)
+        heat = lambda boldness: min(level.temperature + least ** (1 - boldness), highest)
         hotter = lambda boldness: step.balanced(
             level._replace(temperature=heat(boldness)), is_spent
         )

@@ -150,6 +150,56 @@ def log_mixture(
 
 
 @subroutine
+def shares_of(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return nearly the shares (component, point) of `log_mixture`, at points (coordinate, point).
+
+    Fitting spends most of its time here. So every loop runs along the points, and the Student-t's
+    exponent is rounded, which needs no logarithm.
+    """
+    (dimension, count), freedom = columns.shape, _freedom(len(columns))
+    power, far = int((freedom + dimension + 1) / 2), np.empty((int(table[0]), count))
+    scores, work = np.empty(columns.shape), np.empty(count)
+    nearest, total = np.full(count, np.inf), np.zeros(count)
+    for k, own in enumerate(far):
+        mean, scale, stretches, directions = _locate(table, dimension, k)
+        own[:] = freedom
+        for j in range(dimension):
+            centre, inverse = table[mean + j], 1 / table[scale + j]
+            for i in range(count):
+                scores[j, i] = (columns[j, i] - centre) * inverse
+                own[i] += scores[j, i] ** 2
+        for r in range(int(table[mean - 1])):
+            work[:] = 0
+            for j in range(dimension):
+                slope = table[directions + r * dimension + j]
+                for i in range(count):
+                    work[i] += slope * scores[j, i]
+            factor = 1 / table[stretches + r] ** 2 - 1
+            for i in range(count):
+                own[i] += factor * work[i] ** 2
+        factor = np.exp(-table[mean - 2] / power)
+        for i in range(count):
+            own[i] = factor * max(own[i], freedom)
+            nearest[i] = min(nearest[i], own[i])
+    for own in far:
+        for i in range(count):
+            work[i], own[i] = nearest[i] / own[i], 1.0
+        left = power
+        # The floor keeps the powers clear of subnormal numbers, which are slow.
+        while left:
+            for i in range(count):
+                own[i] = max(own[i] * (work[i] if left & 1 else 1.0), 1e-50)
+                work[i] = max(work[i] * work[i], 1e-50)
+            left >>= 1
+        for i in range(count):
+            total[i] += own[i]
+    for own in far:
+        for i in range(count):
+            own[i] /= total[i]
+    return far
+
+
+@subroutine
 def _weight(table: np.ndarray, dimension: int, component: int) -> float:
     """Return a component's weight in the mixture."""
     mean, scale, stretches, _ = _locate(table, dimension, component)

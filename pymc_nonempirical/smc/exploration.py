@@ -114,17 +114,20 @@ class Exploration:
             self._replace_stragglers(walks)
 
         self.shortest *= _stretch(walks["position"][..., smooth])
-        if target.walls.are_curved:
-            found = self._tangents(_points(walks))
-            self.cushioned = tangents.as_walls(found, target.walls.owners, target.dimension)
+        self._place_cushions(walks)
         count = int(np.clip(target.dimension / 3, FEWEST_KEPT, MOST_KEPT))
         walks = self._try(metric, TRIAL)
         for doubling in range(MOST_DOUBLINGS + 1):
-            metric = self._better_metric(metric, walks)
+            points = _points(walks)
+            fitted = fit_gaussian(points, EFFICIENCY * len(points), smooth)
+            # Walkers that disagreed may have been on their way to a region of other scales.
+            rescaled = [Gaussian.diagonal(smooth, _scales(walks, metric))] if doubling else []
+            metric = self._best_metric(metric, walks, [fitted] * bool(fitted.slopes.nnz) + rescaled)
             walks = self._walk(metric, count << doubling)
             if (disagreement := _disagreement(walks["position"])) < AGREEING:
                 break
             self._replace_stragglers(walks)
+            self._place_cushions(walks)
         if disagreement > SEPARATE and target.dimension <= MOST_FROM_PRIOR:
             return None
         step, duration = (np.median(walks[name][:, -count // 2 :]) for name in ("step", "duration"))
@@ -136,6 +139,11 @@ class Exploration:
         if not (walls := self.target.walls).are_curved:
             return walls
         return tangents.enclosing(self._tangents(points), walls.owners, points)
+
+    def _place_cushions(self, walks: np.ndarray) -> None:
+        if (walls := self.target.walls).are_curved:
+            found = self._tangents(_points(walks))
+            self.cushioned = tangents.as_walls(found, walls.owners, self.target.dimension)
 
     def _tangents(self, points: np.ndarray) -> np.ndarray:
         (*_, rng, run), count = self.context, len(self.target.walls.owners)
@@ -175,18 +183,17 @@ class Exploration:
     def _try(self, metric: Gaussian, count: int) -> np.ndarray:
         return self._walk(metric, SETTLING + count)[:, SETTLING:]
 
-    def _better_metric(self, metric: Gaussian, walks: np.ndarray) -> Gaussian:
-        """Try a metric with the correlations of some walks; keep it if it pays."""
-        points = _points(walks)
-        fitted = fit_gaussian(points, EFFICIENCY * len(points), self.target.smooth)
-        if not fitted.slopes.nnz:
-            return metric
-        times, self.walkers["duration"] = self.walkers[["step", "duration"]].copy(), QUARTER_TURN
-        trial = self._try(fitted, TRIAL // 2)
-        variances = np.maximum(points.var(axis=0), _points(trial).var(axis=0))
-        if self._merit(fitted, trial, variances) > self._merit(metric, walks, variances):
-            return fitted
-        self.walkers[["step", "duration"]] = times
+    def _best_metric(self, metric: Gaussian, walks: np.ndarray, others: list[Gaussian]) -> Gaussian:
+        """Try other metrics than that of some walks, and go on with the one that pays best."""
+        tried = [(metric, walks)]
+        for other in others:
+            # A step that is too long shrinks far sooner than one that is too short grows.
+            self.walkers["step"] = np.maximum(self.walkers["step"], FIRST_STEP)
+            self.walkers["duration"] = QUARTER_TURN
+            tried.append((other, self._try(other, TRIAL // 2)))
+        variances = np.max([_points(own).var(axis=0) for _, own in tried], axis=0)
+        metric, walks = max(tried, key=lambda pair: self._merit(*pair, variances))
+        self.walkers[["step", "duration"]] = walks[["step", "duration"]][:, -1]
         return metric
 
     def _merit(self, metric: Gaussian, walks: np.ndarray, variances: np.ndarray) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pymc_nonempirical.native.jit import kernel, subroutine
-from pymc_nonempirical.smc.densities import HEADER, log_mixture, warp_all
+from pymc_nonempirical.smc.densities import HEADER, shares_of, warp_all
 
 MOST_COMPONENTS = 16
 
@@ -51,17 +51,13 @@ def fit_mixture(
 def _fit_mixture(points: np.ndarray, efficiency: float, halvings: int) -> np.ndarray:
     """Alternate between components and their shares (component, point)."""
     count, dimension = points.shape
-    shares, work = np.ones((1, count)), np.empty(dimension)
+    shares, columns = np.ones((1, count)), np.ascontiguousarray(points.T)
     table = _fit_components(points, shares, efficiency)
     unit = table[HEADER + 2 + dimension : HEADER + 2 + 2 * dimension]
     for _ in range(halvings):
         table = _fit_components(points, _halve(points, shares, unit), efficiency)
         for _ in range(2):
-            shares, own = np.empty((int(table[0]), count)), np.empty(int(table[0]))
-            for i in range(count):
-                log_mixture(table, points[i], own, work)
-                for k in range(len(own)):
-                    shares[k, i] = own[k]
+            shares = shares_of(table, columns)
             table = _fit_components(points, shares, efficiency)
     return table
 

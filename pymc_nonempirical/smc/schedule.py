@@ -19,8 +19,6 @@ NEAREST, STARVED = 0.3, 0.1
 NO_HEADWAY = 0.95
 # A step in temperature always gives up a fifth of the particles that have a likelihood.
 MOST_KEPT = 0.8
-# The way left to a temperature of 1 shrinks to this share, until so little misfit is left.
-APPROACH, LAST_MISFIT = 0.55, 1.5
 # Near the log of the smallest float.
 SMALLEST_LOG_STEP = -740.0
 # Thresholds have stalled if, over this many stages, they fall by under 2% and are not speeding up.
@@ -30,7 +28,7 @@ STALL_WINDOW, CRAWL, SPEEDING_UP = 12, 0.02, 1.2
 ROUNDING, VANISHING = 1e-10, 1e-60
 
 
-def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
+def next_level(particles: np.ndarray, level: Level, keep: float, highest: float = 1.0) -> Level:
     """Lower the thresholds and raise the temperature, keeping about ``keep`` of the sample.
 
     The two share the loss, with two exceptions. The temperature waits while the thresholds make
@@ -49,7 +47,7 @@ def next_level(particles: np.ndarray, level: Level, keep: float) -> Level:
     is_dark = lowered.thresholds.any() and np.isfinite(fit).sum() <= FEW_FINITE * len(fit)
     if is_dark or is_slow(level.thresholds, lowered.thresholds):
         return cut(keep)
-    temperature = raise_temperature(fit, level.temperature, keep * len(particles))
+    temperature = min(raise_temperature(fit, level.temperature, keep * len(particles)), highest)
     weights = relative_weights((temperature - level.temperature) * fit)
     if pulls_away(discrepancies[lowered.admits(discrepancies)], lowered.thresholds, weights):
         return cut(keep)
@@ -67,15 +65,6 @@ def in_step(level: Level, before: Level, leeway: np.ndarray) -> Level:
         behind = np.fmin(np.nanmax(level.thresholds / leeway), 1)
     floors = np.minimum(behind * leeway, before.thresholds)
     return level._replace(thresholds=np.maximum(level.thresholds, floors))
-
-
-def highest_temperature(temperature: float, misfit: float) -> float:
-    """Return how far one step may go from a reference that misfits the posterior by so much.
-
-    The neck of a funnel gains its mass just short of 1, where no earlier particle could show it.
-    """
-    left = 1 - temperature
-    return 1.0 if left * misfit <= LAST_MISFIT else 1 - left * APPROACH
 
 
 def pulls_away(discrepancies: np.ndarray, thresholds: np.ndarray, weights: np.ndarray) -> bool:

@@ -45,9 +45,10 @@ def cushion(
         gap, across = offsets[wall], 0.0
         for k in range(row_starts[wall], row_starts[wall + 1]):
             gap += slopes[k] * position[columns[k]]
-        if gap > -step:
+        # A curved wall may lie well beyond the tangent that stands in for it.
+        if abs(gap) < step:
             for k in range(row_starts[wall], row_starts[wall + 1]):
                 across += slopes[k] * acceleration[columns[k]]
-            across *= min(1 + gap / step, 1.0)
+            across *= 1 - abs(gap) / step
             for k in range(row_starts[wall], row_starts[wall + 1]):
                 acceleration[columns[k]] -= across * slopes[k] * variances[columns[k]]

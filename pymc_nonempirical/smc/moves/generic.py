@@ -8,7 +8,7 @@ from pymc_nonempirical.smc.densities import (
     warp_one,
 )
 from pymc_nonempirical.smc.moves.hamiltonian import hamiltonian_move
-from pymc_nonempirical.smc.moves.interface import Move, TrainingSet
+from pymc_nonempirical.smc.moves.interface import Move, TrainingSet, heavy_tailed
 from pymc_nonempirical.smc.moves.rescaling import rescaling_move
 from pymc_nonempirical.smc.moves.switching import switching_move
 from pymc_nonempirical.smc.reference import (
@@ -77,8 +77,7 @@ def nudge_coordinate(
 ) -> float:
     """Take a heavy-tailed random step in one coordinate. The table holds (coordinate, unit)."""
     row = 2 * int(rng.random() * (len(table) // 2))
-    step = scale * table[row + 1] * rng.standard_normal() * np.exp(rng.standard_normal())
-    there[int(table[row])] += step
+    there[int(table[row])] += scale * table[row + 1] * heavy_tailed(rng)
     return 0.0
 
 

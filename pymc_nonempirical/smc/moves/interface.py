@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc import fitting
 from pymc_nonempirical.smc.densities import log_density, natural_warp, warp_all
 from pymc_nonempirical.smc.level import Level
@@ -124,3 +125,9 @@ class Move:
     cost: float = 0.1
     evaluations: int = 0
     share: float = 0.0
+
+
+@subroutine
+def heavy_tailed(rng: np.random.Generator, log_spread: float = 1.0) -> float:
+    """Return a symmetric step whose length varies widely, for when the right length is unknown."""
+    return rng.standard_normal() * np.exp(log_spread * rng.standard_normal())

@@ -1,6 +1,7 @@
 """Fitted moves, packed for the compiled loop that picks among them."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numba
@@ -30,9 +31,14 @@ class ProposalMixture(NamedTuple):
 
     def for_kernels(self) -> tuple:
         """Return the fields, with addresses for the functions; 0 is a draw from the prior."""
-        signature = lambda evaluates: numba.float64(*ARGUMENTS, *[EVALUATOR] * bool(evaluates))
-        pairs = zip(self.functions, self.evaluations, strict=True)
-        return np.array([entry_point(f, signature(e)) if f else 0 for f, e in pairs]), *self[1:]
+        pairs = zip(self.functions, self.evaluations.tolist(), strict=True)
+        return np.array([_address(f, e > 0) if f else 0 for f, e in pairs]), *self[1:]
+
+
+# Every task asks for each of its proposals, and numba's signatures are slow to build and to hash.
+@cache
+def _address(function: Callable[..., float], evaluates: bool) -> int:
+    return entry_point(function, numba.float64(*ARGUMENTS, *[EVALUATOR] * evaluates))
 
 
 def fit_proposals(

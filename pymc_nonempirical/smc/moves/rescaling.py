@@ -9,7 +9,7 @@ import numpy as np
 from pymc_nonempirical.native.abi import COMPLETE, invoke
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc.evaluation import Evaluator
-from pymc_nonempirical.smc.moves.interface import Move
+from pymc_nonempirical.smc.moves.interface import Move, heavy_tailed
 
 # The neck is too narrow for the other moves, and the counts cannot show what they miss.
 SHARE = 0.3
@@ -28,7 +28,7 @@ def rescale_family(
     parent = int(family[0] + rng.random() * (family[1] - family[0]))
     before, after = np.empty(2 * dimension), np.empty(2 * dimension)
     status = invoke(evaluator.hierarchy, point, point[:0], before, rng)
-    point[parent] += units[parent] * rng.standard_normal() * np.exp(rng.standard_normal())
+    point[parent] += units[parent] * heavy_tailed(rng)
     if status != COMPLETE or invoke(evaluator.hierarchy, point, point[:0], after, rng) != COMPLETE:
         return -np.inf
     total = 0.0
