@@ -22,6 +22,9 @@ from pymc_nonempirical.diagnostics.precision import Precision, evidence_is_sprea
 from pymc_nonempirical.errors import CalibrationWarning
 
 ROWS_SHOWN = 12
+# Draws are too correlated above these. A repeated attempt starts from a fit to the one before, so
+# only its moves can find a tail that the fit lacks.
+CORRELATED, CORRELATED_AFTER_TROUBLE = 0.7, 0.5
 
 
 class Problem(NamedTuple):
@@ -191,7 +194,8 @@ def _mixing_problems(idata: xr.DataTree, variables: pd.DataFrame, draws: int) ->
     capped = np.sum(per_chain(idata, "capped_stages"))
     effective = variables["effective_draws"]
     findings = []
-    if correlation > 0.7:
+    is_repeated = (per_chain(idata, "attempts") > 1).any()
+    if correlation > (CORRELATED_AFTER_TROUBLE if is_repeated else CORRELATED):
         findings.append(f"the last moves left a correlation of {correlation:.2f}")
     if effective.min() < 0.1 * draws:
         findings.append(

@@ -11,8 +11,8 @@ from pymc_nonempirical.smc.state import Learning
 
 # The effective size to aim for, and the least to plan for, as shares of the draws.
 AIM, LEAST = 0.45, 0.25
-# To reach the aim, the sample may have this many calls for each draw, or as many as learning took.
-MOST_PER_DRAW = 1.4
+# To reach the aim, the sample may have this many calls for each draw, or for each one so far.
+MOST_PER_DRAW, MOST_PER_CALL = 1.4, 3
 # A batch has this many calls, more for each input, and grows with the calls made so far. Its size
 # is a multiple of the last number, which keeps the usual numbers of workers busy.
 FIRST_BATCH, PER_INPUT, GROWTH, MULTIPLE = 64, 24, 0.15, 32
@@ -24,8 +24,9 @@ DRAWS_PER_CALL = 2
 PRIOR_DRAWS, MOST_PRIOR_DRAWS = 0.1, 300_000
 # An efficiency counts as measured if its batch had this effective size.
 MEASURED = 20
-# Beyond these calls a batch improves the emulator little, so earlier batches keep this much say.
-SLOW_LEARNING, MEMORY = 5000, 0.6
+# Beyond these calls a batch improves the emulator little, so earlier batches keep some say: their
+# share of the calls, to this power.
+SLOW_LEARNING, FORGETTING = 5000, 3.5
 # A call is heavy if it stands for this many effective draws.
 HEAVY = 12
 # Learning goes on while it has taken under this share of the calls that a poor emulator wastes,
@@ -35,8 +36,6 @@ PATIENCE, MOST_PATIENCE = 0.25, 20_000
 LEAST_EFFICIENCY, MOST_LEARNING = 0.007, 30_000
 # A sample must reach this share of its planned effective size, or of the least one.
 SHORTFALL, SHORTFALL_OF_LEAST = 0.6, 0.8
-# One that is too large to make again counts from this effective size, and `diagnose` reports it.
-LEAST_USEFUL = 100
 # Emulation ends after so many batches in a row that get no further, or samples that fall short.
 MOST_STALLS, MOST_SAMPLES = 6, 4
 
@@ -48,7 +47,7 @@ def batch_size(inputs: int, spent: float) -> int:
 
 def sample_size(draws: float, efficiency: float, spent: float) -> int:
     """Return the number of calls in the sample that counts."""
-    affordable = max(MOST_PER_DRAW * draws, spent)
+    affordable = max(MOST_PER_DRAW * draws, MOST_PER_CALL * spent)
     wanted = np.clip(affordable, LEAST * draws / efficiency, AIM * draws / efficiency)
     return MULTIPLE * ceil(wanted / MULTIPLE)
 
@@ -75,8 +74,6 @@ def calls_left(learning: Learning, draws: float, done: int, under_way: int) -> f
 
 def is_enough(learning: Learning, draws: float, weights: np.ndarray, is_noisy: bool) -> bool:
     """Say whether the weights of a sample bear out its plan."""
-    if learning.planned > MOST_LEARNING:
-        return effective_size(weights) >= LEAST_USEFUL
     planned = learning.planned * learning.efficiency
     least = min(SHORTFALL * planned, SHORTFALL_OF_LEAST * LEAST * draws)
     # A heavy call has found a region that the emulator should learn before anything counts.
@@ -93,7 +90,7 @@ def after_batch(
 
     ``depth`` is the number of levels that the calls covered before it.
     """
-    verdict, misses = _with_memory(learning, verdict)
+    verdict, misses = _with_memory(learning, verdict, size)
     is_trusted = verdict.is_final and (verdict.is_right or not learning.may_leap)
     is_measured = verdict.efficiency >= max(MEASURED / size, LEAST_EFFICIENCY)
     efficiency, planned = verdict.efficiency * (is_measured and is_trusted), 0
@@ -117,7 +114,7 @@ def after_batch(
     )
 
 
-def _with_memory(learning: Learning, verdict: Verdict) -> tuple[Verdict, np.ndarray]:
+def _with_memory(learning: Learning, verdict: Verdict, size: int) -> tuple[Verdict, np.ndarray]:
     """Blend in the earlier batches once learning is slow, since one shows few of the heavy calls.
 
     A part's best share is the root of what it adds to the weights' second moment, its misses.
@@ -126,7 +123,8 @@ def _with_memory(learning: Learning, verdict: Verdict) -> tuple[Verdict, np.ndar
         return verdict, np.empty(0)
     misses = np.square(verdict.shares) / verdict.efficiency
     if len(learning.misses):
-        misses = MEMORY * aligned(learning.misses, len(misses)) + (1 - MEMORY) * misses
+        memory = max(1 - size / learning.spent, 0) ** FORGETTING
+        misses = memory * aligned(learning.misses, len(misses)) + (1 - memory) * misses
     roots = np.sqrt(misses)
     return verdict._replace(shares=roots / roots.sum(), efficiency=roots.sum() ** -2), misses
 

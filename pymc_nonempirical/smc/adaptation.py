@@ -1,10 +1,12 @@
 """Walkers that tune their own Hamiltonian moves as they go. Their draws serve only for fitting."""
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import minimize
 
 from pymc_nonempirical.native.calls import borrowed, call
-from pymc_nonempirical.native.jit import kernel
+from pymc_nonempirical.native.jit import kernel, subroutine
 from pymc_nonempirical.native.streams import reseed
 from pymc_nonempirical.smc import gaussian
 from pymc_nonempirical.smc.evaluation import PROPOSED, Evaluator, log_density
@@ -22,6 +24,9 @@ from pymc_nonempirical.smc.tables import floats
 
 # The chance of acceptance to aim for, and the straightness: 0.7 is a quarter of a normal's orbit.
 ACCEPTANCE, AIMED_STRAIGHTNESS = 0.8, 0.6
+# A trajectory of more steps than this that does poorly is checked at half the step. Its error
+# is the same there if it changes by less than this share.
+CHECKED_STEPS, SAME_ERROR = 12, 0.25
 # The rate of learning falls from the first figure to the second within a walk.
 FIRST_RATE, LAST_RATE = 2.0, 0.25
 # After each trajectory come up to this many random steps without a gradient, and of rescalings.
@@ -38,6 +43,24 @@ def record_type(dimension: int) -> np.dtype:
     numbers = ["log_density", "step", "duration", "gradients", "reflections", "straightness"]
     vectors = [(name, float, (dimension,)) for name in ("position", "gradient")]
     return np.dtype([*vectors, *((name, float) for name in numbers)])
+
+
+@subroutine
+def _follow(
+    evaluator: Evaluator, dynamics: np.ndarray, ends: tuple, times: tuple, reports: tuple, rng: Any
+) -> tuple[float, float]:
+    """Return a trajectory's fall in kinetic energy, and the log density at its end."""
+    for j in range(len(ends[0])):
+        ends[1][j] = ends[0][j]
+    fall = call(
+        evaluator.trajectory, (dynamics, dynamics[:0], evaluator, ends, times, reports, rng)
+    )
+    return fall, log_density(evaluator, ends[1], rng) if fall > -np.inf else -np.inf
+
+
+@subroutine
+def _chance(log_ratio: float) -> float:
+    return np.exp(min(log_ratio, 0)) if log_ratio > -np.inf else 0.0
 
 
 @kernel
@@ -69,39 +92,42 @@ def adapt(
     there, gradient, report = here.copy(), slope.copy(), numbers[REPORT:]
     numbers[LOG_DENSITY] = log_density(evaluator, here, rng)
     nudges, units = min(NUDGES, 2 * len(rough)), np.full(dimension, UNIT)
-    moves = 1 + nudges + min(NUDGES, len(families) // 2)
+    moves, error = 1 + nudges + min(NUDGES, len(families) // 2), 0.0
     for record in range(len(rows)):
         if stop[0]:
             return False
         for move in range(moves if numbers[LOG_DENSITY] > -np.inf else 0):
             evaluator.counts[PROPOSED] += 1
-            for j in range(dimension):
-                there[j] = here[j]
-            if move > nudges:
-                log_ratio = rescale_family(families, units, there, evaluator, rng)
-            elif move:
-                log_ratio, j = 0.0, rough[int(rng.random() * len(rough))]
-                there[j] += UNIT * heavy_tailed(rng, 2.0)
+            if move:
+                for j in range(dimension):
+                    there[j] = here[j]
+                log_ratio = 0.0
+                if move > nudges:
+                    log_ratio = rescale_family(families, units, there, evaluator, rng)
+                else:
+                    there[rough[int(rng.random() * len(rough))]] += UNIT * heavy_tailed(rng, 2.0)
+                reached = log_density(evaluator, there, rng) if log_ratio > -np.inf else -np.inf
             else:
-                times, ends = (
-                    (numbers[STEP], numbers[DURATION], float(most_leapfrogs)),
-                    (here, there),
-                )
-                reports = (gradient, report)
-                log_ratio = call(
-                    evaluator.trajectory,
-                    (dynamics, start[:0], evaluator, ends, times, reports, rng),
-                )
-            reached = log_density(evaluator, there, rng) if log_ratio > -np.inf else -np.inf
-            log_ratio += reached - numbers[LOG_DENSITY]
-            chance = np.exp(min(log_ratio, 0)) if log_ratio > -np.inf else 0.0
+                state, ends, reports = rng_state.copy(), (here, there), (gradient, report)
+                times = (numbers[STEP], numbers[DURATION], float(most_leapfrogs))
+                log_ratio, reached = _follow(evaluator, dynamics, ends, times, reports, rng)
+                error = log_ratio + reached - numbers[LOG_DENSITY]
+                if report[GRADIENTS] > CHECKED_STEPS and -np.inf < error < np.log(ACCEPTANCE):
+                    # What is left at half the step is a jump in the density, which no step cures.
+                    reseed(rng_state, state)
+                    ends, reports = (here, here.copy()), (gradient.copy(), report.copy())
+                    times = (times[0] / 2, times[1], 2 * times[2])
+                    fall, other = _follow(evaluator, dynamics, ends, times, reports, rng)
+                    left = fall + other - numbers[LOG_DENSITY]
+                    error -= left if abs(left - error) < -SAME_ERROR * error else 0.0
+            chance = _chance(log_ratio + reached - numbers[LOG_DENSITY])
             if rng.random() < chance:
                 numbers[LOG_DENSITY] = reached
                 for j in range(dimension):
                     here[j], slope[j] = there[j], gradient[j]
             if not move:
                 rate = max(FIRST_RATE / np.sqrt(1 + record), LAST_RATE)
-                numbers[STEP] *= np.exp(rate * (chance - ACCEPTANCE))
+                numbers[STEP] *= np.exp(rate * (_chance(error) - ACCEPTANCE))
                 if chance > 0.1 and report[GRADIENTS] <= most_leapfrogs:
                     numbers[DURATION] *= np.exp(rate * (report[STRAIGHTNESS] - AIMED_STRAIGHTNESS))
                 numbers[DURATION] = max(numbers[DURATION], floats(dynamics, TIMES)[1])

@@ -16,6 +16,9 @@ EXPLORATION = 0.1
 # Global proposals that are seldom accepted leave a few particles stuck for very long, too few to
 # show in the counts. Local ones then keep up to this share of the effort, to free them.
 LOCAL_SHARE = 0.35
+# In a large model only trajectories go in every direction. A move along one line may seem to
+# refresh all coordinates for far less, so they keep this share of the effort.
+TRAJECTORY_SHARE = 0.5
 # A proposal that was never tried counts as tried this often, in vain.
 PSEUDO_COUNT = 10
 # Old counts are halved at each stage, and fade faster if that would keep more tries than this.
@@ -92,10 +95,8 @@ class Tuning:
         spent = (counts[:, PROPOSED] + PSEUDO_COUNT) * costs
         # The first factor keeps one lucky stage from handing everything to a rarely tried proposal.
         merit = spent**0.5 * ((counts[:, REFRESHED] + 1e-9) / spent) ** 1.5
-        local = np.array([not is_global(move, scale) for move in moves for scale in move.scales])
-        acceptance = counts[~local, ACCEPTED].sum() / (counts[~local, EVALUATED].sum() + 1)
-        reserved = LOCAL_SHARE * max(0, 1 - 2 * acceptance)
-        effort = (1 - reserved) * merit / merit.sum() + reserved * merit * local / (merit @ local)
+        kept, reserved = self._reserved(target, moves)
+        effort = (1 - reserved) * merit / merit.sum() + reserved * merit * kept / (merit @ kept)
         probabilities = ((1 - EXPLORATION) * effort + EXPLORATION / len(costs)) / costs
         probabilities /= probabilities.sum()
         for move, end in zip(moves, np.cumsum([len(move.scales) for move in moves]), strict=True):
@@ -103,3 +104,16 @@ class Tuning:
             others = probabilities.sum() - own.sum()
             own *= max(1, move.share / (1 - move.share) * others / own.sum())
         return probabilities / probabilities.sum()
+
+    def _reserved(self, target: Target, moves: Sequence[Move]) -> tuple[np.ndarray, float]:
+        """Return the proposals whose worth the counts understate, and the effort that they keep."""
+        proposals = [(move, scale) for move in moves for scale in move.scales]
+        if target.relies_on_gradient:
+            return np.array(
+                [move.propose is hamiltonian for move, _ in proposals]
+            ), TRAJECTORY_SHARE
+        local = np.array([not is_global(*proposal) for proposal in proposals])
+        acceptance = self.counts[~local, ACCEPTED].sum() / (
+            self.counts[~local, EVALUATED].sum() + 1
+        )
+        return local, LOCAL_SHARE * max(0, 1 - 2 * acceptance)

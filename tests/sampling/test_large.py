@@ -45,6 +45,24 @@ def test_the_neck_of_a_centred_hierarchy(size, seed):
     check("weak_groups", size, seed)
 
 
+@pytest.mark.parametrize("jumps", [1, 6])
+@pytest.mark.parametrize("is_stated", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_jumps_in_the_density_leave_the_step_long(is_stated, jumps, seed):
+    size, confidence = 80, 0.9
+    is_doubted = np.arange(size) < jumps
+    with pm.Model():
+        is_high = pm.Normal("x", shape=size)[:jumps] > 1
+        if is_stated:
+            pne.Constraint("high", is_high, confidence=np.full(jumps, confidence))
+        else:
+            pm.Potential("high", pt.log(pt.switch(is_high, confidence, 1 - confidence)))
+        idata = sample(seed)
+    mass = confidence * stats.norm.sf(1) + (1 - confidence) * stats.norm.cdf(1)
+    mean = is_doubted * (2 * confidence - 1) * stats.norm.pdf(1) / mass
+    assert_right(idata, ["x"], jumps * np.log(mass), mean, np.sqrt(1 + mean - mean**2))
+    assert idata["sample_stats"]["evaluations"].sum() < 3_000_000
+
+
 def test_a_short_rising_curve_takes_few_evaluations(seed):
     size = 20
     with pm.Model():

@@ -96,7 +96,7 @@ def trajectory(
     step, owners = min(step, duration / steps), indices(walls, OWNERS)
     velocity, acceleration = np.empty(len(position)), np.empty(len(position))
     arrays, energy = (gradient, acceleration, np.zeros(len(evaluator.limits))), 0.0
-    work = (np.empty(len(position)), np.empty(len(owners)), np.empty(len(owners) + 1, np.int64))
+    work = (np.empty(len(position)), np.empty(2 * len(owners)))
     for j in range(len(position)):
         velocity[j] = moved[j] * rng.standard_normal()
         energy += velocity[j] ** 2 / 2

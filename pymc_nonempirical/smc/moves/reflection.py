@@ -10,6 +10,7 @@ from pymc_nonempirical.native.abi import COMPLETE, invoke
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.smc import gaussian
 from pymc_nonempirical.smc.evaluation import Evaluator
+from pymc_nonempirical.smc.moves import tournament
 from pymc_nonempirical.smc.tables import floats, indices
 from pymc_nonempirical.smc.walls import (
     COLUMN_STARTS,
@@ -73,27 +74,19 @@ def drift_among_flat_walls(
     row_starts, columns = indices(walls, ROW_STARTS), indices(walls, COLUMNS)
     slopes, offsets = floats(walls, SLOPES), floats(walls, OFFSETS)
     column_starts, rows = indices(walls, COLUMN_STARTS), indices(walls, ROWS)
-    matrix, (change, impacts, coming) = (row_starts, columns, slopes, offsets), work
-    count, is_stale = 0, True
-    for reflections in range(MOST_REFLECTIONS * (1 + len(offsets))):
+    matrix, (change, impacts) = (row_starts, columns, slopes, offsets), work
+    count, is_stale = len(offsets), True
+    for reflections in range(MOST_REFLECTIONS * (1 + count)):
         if is_stale:
-            count, is_stale = 0, False
-            for wall in range(len(offsets)):
-                impacts[wall] = _time_of_impact(matrix, wall, position, velocity)
-                coming[count] = wall
-                count += impacts[wall] < duration
-        first, time, kept = -1, duration, 0
-        for c in range(count):
-            wall = coming[c]
-            coming[kept] = wall
-            kept += impacts[wall] < duration
-            if impacts[wall] < time:
-                first, time = wall, impacts[wall]
-        if first < 0:
+            is_stale = False
+            for wall in range(count):
+                impacts[count + wall] = _time_of_impact(matrix, wall, position, velocity)
+            tournament.play(impacts)
+        first, time = tournament.winner(impacts), impacts[1]
+        if not time < duration:
             for j in range(len(position)):
                 position[j] += duration * velocity[j]
             return reflections
-        count = kept
         if not len(variances):
             change[:], is_stale = 0, True
             for k in range(row_starts[first], row_starts[first + 1]):
@@ -115,9 +108,7 @@ def drift_among_flat_walls(
             for n in range(column_starts[columns[k]], column_starts[columns[k] + np.uint64(1)]):
                 other = np.int64(rows[n])
                 impact = _time_of_impact(matrix, other, position, velocity)
-                if impact < duration <= impacts[other]:
-                    coming[count], count = other, count + 1
-                impacts[other] = impact
+                tournament.replay(impacts, other, impact)
     return -1
 
 
