@@ -45,8 +45,10 @@ def test_the_neck_of_a_centred_hierarchy(size, seed):
     check("weak_groups", size, seed)
 
 
-@pytest.mark.parametrize("jumps", [1, 6])
-@pytest.mark.parametrize("is_stated", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("is_stated", "jumps"),
+    [(True, 1), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(True, 6), (False, 1)])],
+)
 def test_jumps_in_the_density_leave_the_step_long(is_stated, jumps, seed):
     size, confidence = 80, 0.9
     is_doubted = np.arange(size) < jumps

@@ -177,6 +177,7 @@ def moves_for(target: Target) -> list[Move]:
     if target.relies_on_gradient:
         rough = np.setdiff1d(np.arange(dimension), target.smooth)
         lacks_walls = len(np.unique(target.walls.owners)) < len(target.constraints)
+        lacks_walls |= bool(len(owners))
         share = min(len(rough) / (1 + len(rough)), MOST_ROUGH_SHARE)
         return [*[nudging(rough, share) for _ in rough[:1]], *[redraw] * lacks_walls, *last]
     return [
