@@ -26,7 +26,7 @@ from pymc_nonempirical.smc.tables import floats
 ACCEPTANCE, AIMED_STRAIGHTNESS = 0.8, 0.6
 # A trajectory of more steps than this that does poorly is checked at half the step. Its error
 # is the same there if it changes by less than this share.
-CHECKED_STEPS, SAME_ERROR = 12, 0.25
+CHECKED_STEPS, SAME_ERROR = 30, 0.25
 # The rate of learning falls from the first figure to the second within a walk.
 FIRST_RATE, LAST_RATE = 2.0, 0.25
 # After each trajectory come up to this many random steps without a gradient, and of rescalings.

@@ -21,11 +21,13 @@ from pymc_nonempirical.smc.fitting import spread_of
 from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_cut_gaussian, fit_gaussian
 from pymc_nonempirical.smc.improper import check_for_runaways
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
+from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.moves.hamiltonian import MOST_LEAPFROGS, QUARTER_TURN, dynamics_table
 from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
 from pymc_nonempirical.smc.reference import as_gaussian_part, log_references
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
+from pymc_nonempirical.smc.target import Branches
 from pymc_nonempirical.smc.walls import Walls
 
 WALKERS, PRIOR_DRAWS = 8, 32
@@ -96,7 +98,7 @@ class Exploration:
         self.outcomes: list[Outcome] = []
         thresholds = np.full(len(self.target.constraints), np.inf)
         thresholds[self.target.walls.owners] = 0
-        self.level = self.target.final_level()._replace(thresholds=thresholds)
+        self.level = Level(1.0, thresholds, branching=_without_doubts(self.target.branches))
         self.cushioned, self.shortest = self.target.walls, SHORTEST
         self.walkers = np.zeros(WALKERS, record_type(self.target.dimension))
 
@@ -226,6 +228,13 @@ class Exploration:
         if masses.max() == -np.inf:
             is_kept = heights[:, -1] > -np.inf
         self.walkers[~is_kept] = np.resize(self.walkers[is_kept], (~is_kept).sum())
+
+
+def _without_doubts(branches: Branches) -> Branching:
+    """Return boosts that level the jump at each doubted statement, which would trap a walker."""
+    starts, owners, log_odds = branches
+    highest = np.repeat(np.maximum.reduceat(log_odds, starts), np.diff(starts, append=len(owners)))
+    return Branching(np.where(owners < 0, 0, np.inf), highest - log_odds, starts)
 
 
 def _points(walks: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ MORE_PARTICLES, MORE_MOVES = 2, 1.5
 # See `rough_steps`. In more dimensions, no number of draws gives a close fit.
 ROUGH_STEPS, MOST_REFITTED = 16, 30
 BRANCHING_FACTOR = 3
-# After an exploration the particles have few stages to go, and no proposals to fit.
+# After an exploration the particles have few stages to go, unless they have branches to weigh.
 EXPLORED_POPULATION = 160
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
@@ -108,8 +108,8 @@ class Settings:
     def of_attempt(self, target: Target, index: int, is_explored: bool) -> Settings:
         """Return the settings of an attempt, which works harder than those before it."""
         particles = self.population(target)
-        if is_explored and not self.particles:
-            particles = max(EXPLORED_POPULATION, PER_BRANCH * len(target.branches.owners))
+        if is_explored and not (self.particles or len(target.branches.owners)):
+            particles = EXPLORED_POPULATION
         particles *= MORE_PARTICLES ** min(index, 2)
         effort = min(self.effort * MORE_MOVES, 1000) if index else self.effort
         return replace(self, particles=particles, effort=effort) if index or is_explored else self
