@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
@@ -14,9 +13,11 @@ from pymc_nonempirical.features.abscissa import spectral_abscissa
 from pymc_nonempirical.features.newton import find_root, jacobian_at
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.native.ops import CompiledOp, cache_key
+from pymc_nonempirical.ode.derivatives import pushforward, whole_jacobian
 from pymc_nonempirical.ode.lowering import lower
-from pymc_nonempirical.ode.tensors import as_floats, as_state
-from pymc_nonempirical.ode.vector_field import slope_of, trace
+from pymc_nonempirical.ode.tape import Tape
+from pymc_nonempirical.ode.tensors import as_floats
+from pymc_nonempirical.ode.vector_field import trace
 
 
 def equilibrium(
@@ -44,14 +45,14 @@ def equilibrium(
     """
     if not 0 < tolerance < 1:
         raise ValueError(f"tolerance must be between 0 and 1, but is {tolerance}.")
-    program, *inputs = _trace_with_gradient(rhs, guess, args)
-    return FindRoot(program, float(tolerance))(*inputs)
+    field = trace(rhs, guess, args)
+    return FindRoot(field.program, float(tolerance))(field.start, field.parameters)
 
 
 def jacobian(rhs: Callable, state: Any, args: Sequence = ()) -> TensorVariable:
     """Return d rhs[i] / d y[j] at `state` and time 0, by automatic differentiation."""
-    program, *inputs = _trace_with_gradient(rhs, state, args)
-    return Jacobian(program)(*inputs)
+    field = trace(rhs, state, args)
+    return Jacobian(field.program)(field.start, field.parameters)
 
 
 def stability(rhs: Callable, state: Any, args: Sequence = ()) -> TensorVariable:
@@ -82,23 +83,17 @@ def press_response(rhs: Callable, state: Any, press: Any, args: Sequence = ()) -
     return -pt.linalg.solve(jacobian(rhs, state, args), as_floats(press), b_ndim=1)
 
 
-def _trace_with_gradient(rhs: Callable, state: Any, args: Sequence) -> tuple:
-    """Return the program that `newton` calls, the state, and the parameters."""
-    state = as_state(state)
-    [size] = state.type.shape
+def _functions(program: Any) -> tuple[Callable, str | None]:
+    """Return a kernel that gives the addresses which `newton` takes, and its key."""
+    is_whole = isinstance(program, Tape)
+    _, slope, key = lower(program)
+    _, derivative, other_key = lower((whole_jacobian if is_whole else pushforward)(program))
 
-    def slope_and_gradient(t: TensorVariable, point: TensorVariable) -> TensorVariable:
-        half = point.shape[0] // 2 if size is None else size
-        y, weights = (pt.specify_shape(part, [size]) for part in (point[:half], point[half:]))
-        slope = slope_of(rhs, t, y, args)
-        gradient = pytensor.grad(
-            None, y, known_grads={slope: weights}, disconnected_inputs="ignore"
-        )
-        return pt.concatenate([slope, gradient])
+    @subroutine
+    def addresses() -> tuple:
+        return slope(), derivative() * is_whole, derivative() * (not is_whole)
 
-    doubled = pt.tensor(dtype="float64", shape=(size and 2 * size,))
-    field = trace(slope_and_gradient, doubled, ())
-    return field.program, state, field.parameters
+    return addresses, cache_key(key, other_key, newton)
 
 
 class FindRoot(CompiledOp):
@@ -122,13 +117,13 @@ class FindRoot(CompiledOp):
         return shapes[:1]
 
     def compile(self) -> tuple[Callable, str | None]:
-        (_, address, key), tolerance = lower(self.program), self.tolerance
+        (addresses, key), tolerance = _functions(self.program), self.tolerance
 
         @subroutine
         def root(guess: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-            return find_root(address(), guess, parameters, tolerance)
+            return find_root(addresses(), guess, parameters, tolerance)
 
-        return root, cache_key(key, newton, tolerance)
+        return root, cache_key(key, tolerance)
 
 
 class Jacobian(CompiledOp):
@@ -153,10 +148,10 @@ class Jacobian(CompiledOp):
         return [(*shapes[0], *shapes[0])]
 
     def compile(self) -> tuple[Callable, str | None]:
-        _, address, key = lower(self.program)
+        addresses, key = _functions(self.program)
 
         @subroutine
         def linearise(state: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-            return jacobian_at(address(), state, parameters)
+            return jacobian_at(addresses(), state, parameters)
 
-        return linearise, cache_key(key, newton)
+        return linearise, key

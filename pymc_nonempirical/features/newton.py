@@ -1,7 +1,7 @@
 """Numba kernels that linearise a vector field and find its roots.
 
-They call a C function that maps a state y followed by weights w to the slope f(y) followed by
-the gradient of w . f(y).
+They take the addresses of three C functions: the slope f(y), its whole Jacobian row by row, and
+its change along a direction. One of the last two is 0.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from pymc_nonempirical.native.jit import subroutine
-from pymc_nonempirical.ode.solver.calling import call_lowered, new_context
+from pymc_nonempirical.ode.solver.calling import call_lowered, call_with, new_context
 from pymc_nonempirical.ode.solver.dense import factorise, substitute
 
 _MAX_ITERATIONS = 100
@@ -18,31 +18,19 @@ _MIN_DAMPING = 1e-6
 
 
 @subroutine
-def _workspace(address: int, y: np.ndarray, parameters: np.ndarray) -> tuple:
-    """The function's address, and its output, input and context."""
-    point, context = np.zeros(2 * y.size), new_context(2 * y.size, parameters, 0, 0)
-    for i in range(y.size):
-        point[i] = y[i]
-    return address, np.empty(point.size), point, context
-
-
-@subroutine
-def _evaluate(work: Any) -> None:
-    address, out, point, context = work
-    call_lowered(address, out, 0.0, point, context)
-
-
-@subroutine
-def _linearise(work: Any, matrix: np.ndarray) -> None:
-    """Fill in the Jacobian at the workspace's point, which also leaves the slope there."""
-    _, out, point, _ = work
-    size = matrix.shape[0]
-    for i in range(size):
-        point[size + i] = 1.0
-        _evaluate(work)
-        point[size + i] = 0.0
-        for j in range(size):
-            matrix[i, j] = out[size + j]
+def _linearise(addresses: tuple, y: np.ndarray, context: np.ndarray, matrix: np.ndarray) -> None:
+    """Fill in the Jacobian at y."""
+    _, whole, along = addresses
+    matrix.fill(0.0)
+    if whole:
+        call_lowered(whole, matrix.reshape(matrix.size), 0.0, y, context)
+        return
+    direction, column = np.zeros(1 + y.size), np.empty(y.size)
+    for j in range(y.size):
+        direction[j], direction[1 + j] = 0.0, 1.0
+        call_with(along, column, 0.0, y, context, direction, direction)
+        for i in range(y.size):
+            matrix[i, j] = column[i]
 
 
 @subroutine
@@ -73,10 +61,10 @@ def _is_root(
 
 
 @njit(cache=True, error_model="numpy")
-def jacobian_at(address: int, y: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+def jacobian_at(addresses: tuple, y: np.ndarray, parameters: np.ndarray) -> np.ndarray:
     """Return the Jacobian at y, which is NaN if y is."""
     matrix = np.empty((y.size, y.size))
-    _linearise(_workspace(address, y, parameters), matrix)
+    _linearise(addresses, y.copy(), new_context(y.size, parameters, 0, 0), matrix)
     for value in y:
         if np.isnan(value):
             matrix.fill(np.nan)
@@ -85,7 +73,7 @@ def jacobian_at(address: int, y: np.ndarray, parameters: np.ndarray) -> np.ndarr
 
 @njit(cache=True, error_model="numpy")
 def find_root(
-    address: int, guess: np.ndarray, parameters: np.ndarray, tolerance: float
+    addresses: tuple, guess: np.ndarray, parameters: np.ndarray, tolerance: float
 ) -> np.ndarray:
     """Return a root, or NaN, by Newton's method.
 
@@ -93,8 +81,8 @@ def find_root(
     on the units of the equations (Deuflhard's natural monotonicity).
     """
     size = guess.size
-    work = _workspace(address, guess, parameters)
-    _, slope, point, _ = work
+    slope, point, context = np.empty(size), guess.copy(), new_context(size, parameters, 0, 0)
+    call_lowered(addresses[0], slope, 0.0, point, context)
     y, unit, scale = np.empty(size), np.empty(size), np.empty(size)
     step, next_step = np.empty(size), np.empty(size)
     matrix, pivots = factors = np.empty((size, size)), np.empty(size, np.intp)
@@ -102,7 +90,7 @@ def find_root(
         unit[i] = abs(guess[i]) if guess[i] else 1.0
 
     for _iteration in range(_MAX_ITERATIONS):
-        _linearise(work, matrix)
+        _linearise(addresses, point, context, matrix)
         for i in range(size):
             y[i] = point[i]
             scale[i] = abs(y[i]) + unit[i]
@@ -118,7 +106,7 @@ def find_root(
         while damping >= _MIN_DAMPING:
             for i in range(size):
                 point[i] = y[i] + damping * step[i]
-            _evaluate(work)
+            call_lowered(addresses[0], slope, 0.0, point, context)
             if length < 1e-6 or correction(factors, slope, scale, next_step) < length:
                 break
             damping /= 2

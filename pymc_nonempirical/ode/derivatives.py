@@ -49,11 +49,18 @@ class FiniteOrZero(ps.UnaryScalarOp):
 _finite_or_zero = FiniteOrZero()
 
 
-def sparse_jacobian(tape: Tape) -> tuple[Recorder, list[dict[int, int]]]:
+def sparse_jacobian(tape: Tape, safe: tuple = _REGULAR) -> tuple[Recorder, list[dict[int, int]]]:
     """Return, for each output, the registers of its derivatives by state; time has the index -1."""
     recorder = Recorder(tape.instructions)
     one = recorder.record(1.0)
-    return recorder, _forward(recorder, tape, lambda index: {index: one})
+    return recorder, _forward(recorder, tape, lambda index: {index: one}, safe)
+
+
+def whole_jacobian(tape: Tape) -> Tape:
+    """Return the Jacobian by state, row by row. It leaves the zeros untouched."""
+    # No term is dropped, since an infinite slope decides whether a state is stable.
+    recorder, rows = sparse_jacobian(tape, (ps.ScalarOp,))
+    return recorder.tape([row.get(j, UNTOUCHED) for row in rows for j in range(len(rows))])
 
 
 def pushforward(program: Any) -> Any:
@@ -93,7 +100,9 @@ def _or_refuse(differentiate: Callable, *arguments: Any, **options: Any) -> Any:
         raise NotImplementedError(str(error)) from error
 
 
-def _forward(recorder: Recorder, tape: Tape, seed: Callable) -> list[dict[int, int]]:
+def _forward(
+    recorder: Recorder, tape: Tape, seed: Callable, safe: tuple = _REGULAR
+) -> list[dict[int, int]]:
     """Carry tangents, as registers by direction, from time and the states to the outputs."""
     tangents: list[dict[int, int]] = []
     for step in tape.instructions:
@@ -104,7 +113,7 @@ def _forward(recorder: Recorder, tape: Tape, seed: Callable) -> list[dict[int, i
         for place, operand in enumerate(step.registers if isinstance(step, Compute) else ()):
             if tangents[operand] and (partial := _partial(recorder, step, place)) is not None:
                 for direction, tangent in tangents[operand].items():
-                    terms[direction].append(_chain(recorder, step, partial, tangent, _REGULAR))
+                    terms[direction].append(_chain(recorder, step, partial, tangent, safe))
         tangents.append({direction: recorder.total(*each) for direction, each in terms.items()})
     return [tangents[register] for register in tape.outputs]
 

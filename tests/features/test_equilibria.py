@@ -24,6 +24,17 @@ def test_lotka_volterra_against_closed_forms(seed):
     assert np.isnan(compute(np.ones(4), np.zeros((4, 4)))[0]).all()
 
 
+def test_equations_that_cannot_be_unrolled(seed):
+    matrix = np.eye(3) + 0.2 * np.random.default_rng(seed).random((3, 3))
+    given = pt.matrix(shape=(3, 3))
+    rhs = lambda t, y: pt.linalg.solve(given, pt.sort(y) ** 2) - 1
+    state = features.equilibrium(rhs, [1.0, 2, 3])
+    ordered = np.cumsum(matrix, axis=0)
+    found, jacobian = function([given], [state, features.jacobian(rhs, state)])(ordered)
+    assert_allclose(found, np.sqrt(ordered.sum(axis=1)))
+    assert_allclose(jacobian, np.linalg.solve(ordered, np.diag(2 * found)), atol=1e-12)
+
+
 @pytest.fixture(scope="module")
 def root():
     guess, level, unit = pt.vector(shape=(2,)), pt.scalar(), pt.scalar()
@@ -41,6 +52,10 @@ def test_damping_finds_a_root_in_any_unit(root, level, unit):
 @pytest.mark.parametrize("level", [1.6, -1.0001, np.nan])
 def test_no_root_gives_nan(root, level):
     assert np.isnan(root([1, 1], level, 1)).all()
+
+
+def test_an_infinite_slope_is_not_taken_for_stability():
+    assert not value(features.stability(lambda t, y: pt.sqrt(y) - y, 0.0)) > 0
 
 
 def test_a_vanishing_tail_is_not_a_root():
