@@ -24,6 +24,9 @@ from pymc_nonempirical.smc.tables import floats
 
 # The chance of acceptance to aim for, and the straightness: 0.7 is a quarter of a normal's orbit.
 ACCEPTANCE, AIMED_STRAIGHTNESS = 0.8, 0.6
+# A trajectory whose energy is off by this much has met a region that its step can never enter,
+# such as a stiff tail. The log of the step then falls by this much, so that few do.
+DIVERGENT, RETREAT = 10.0, 1.0
 # A trajectory of more steps than this that does poorly is checked at half the step. Its error
 # is the same there if it changes by less than this share.
 CHECKED_STEPS, SAME_ERROR = 30, 0.25
@@ -127,7 +130,8 @@ def adapt(
                     here[j], slope[j] = there[j], gradient[j]
             if not move:
                 rate = max(FIRST_RATE / np.sqrt(1 + record), LAST_RATE)
-                numbers[STEP] *= np.exp(rate * (_chance(error) - ACCEPTANCE))
+                change = rate * (_chance(error) - ACCEPTANCE)
+                numbers[STEP] *= np.exp(change if error > -DIVERGENT else min(change, -RETREAT))
                 if chance > 0.1 and report[GRADIENTS] <= most_leapfrogs:
                     numbers[DURATION] *= np.exp(rate * (report[STRAIGHTNESS] - AIMED_STRAIGHTNESS))
                 numbers[DURATION] = max(numbers[DURATION], floats(dynamics, TIMES)[1])
