@@ -194,7 +194,7 @@ class Exploration:
             self.walkers["duration"] = QUARTER_TURN
             tried.append((other, self._try(other, TRIAL // 2)))
         variances = np.max([_points(own).var(axis=0) for _, own in tried], axis=0)
-        metric, walks = max(tried, key=lambda pair: self._merit(*pair, variances))
+        metric, walks = max(tried, key=lambda pair: self._merit(pair[0], pair[1], variances))
         self.walkers[["step", "duration"]] = walks[["step", "duration"]][:, -1]
         return metric
 
