@@ -109,11 +109,8 @@ class Tuning:
         """Return the proposals whose worth the counts understate, and the effort that they keep."""
         proposals = [(move, scale) for move in moves for scale in move.scales]
         if target.relies_on_gradient:
-            return np.array(
-                [move.propose is hamiltonian for move, _ in proposals]
-            ), TRAJECTORY_SHARE
+            is_trajectory = np.array([move.propose is hamiltonian for move, _ in proposals])
+            return is_trajectory, TRAJECTORY_SHARE
         local = np.array([not is_global(*proposal) for proposal in proposals])
-        acceptance = self.counts[~local, ACCEPTED].sum() / (
-            self.counts[~local, EVALUATED].sum() + 1
-        )
-        return local, LOCAL_SHARE * max(0, 1 - 2 * acceptance)
+        far = self.counts[~local].sum(axis=0)
+        return local, LOCAL_SHARE * max(0, 1 - 2 * far[ACCEPTED] / (far[EVALUATED] + 1))
