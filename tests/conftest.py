@@ -16,7 +16,8 @@ THOROUGH = {
     "examples": "cil_examples",
     "model": "coordinates doubt failure grammar_weights priors recipes",
     "sampling": (
-        "emulation errors executors flow grammar large long_runs provenance reports review steps"
+        "emulation errors executors fits flow grammar large long_runs provenance reports review "
+        "steps"
     ),
     "smc": "hamiltonian",
     "tests": "docs",

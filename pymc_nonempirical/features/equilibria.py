@@ -15,6 +15,7 @@ from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.native.ops import CompiledOp, cache_key
 from pymc_nonempirical.ode.derivatives import pushforward, whole_jacobian
 from pymc_nonempirical.ode.lowering import lower
+from pymc_nonempirical.ode.system import USUAL_SIZE
 from pymc_nonempirical.ode.tape import Tape
 from pymc_nonempirical.ode.tensors import as_floats
 from pymc_nonempirical.ode.vector_field import trace
@@ -102,10 +103,11 @@ class FindRoot(CompiledOp):
     __props__ = ("program", "tolerance")
     gufunc_signature = "(n),(p)->(n)"
     public_name = "pne.features.equilibrium"
-    cost = 30
 
     def __init__(self, program: Any, tolerance: float) -> None:
         self.program, self.tolerance = program, tolerance
+        size = len(program.outputs) if isinstance(program, Tape) else USUAL_SIZE
+        self.cost = 15 + size**2 / 4
 
     def __str__(self) -> str:
         return "FindRoot"

@@ -7,11 +7,14 @@ from dataclasses import replace
 import cloudpickle
 import numpy as np
 import pymc as pm
+from pytensor.graph.basic import Variable
 
 from pymc_nonempirical.emulation.archive import Archive
 from pymc_nonempirical.model import pilot, values
 from pymc_nonempirical.model.calls import calls_for, expensive_simulators
 from pymc_nonempirical.model.constraint import check_constraints, select_constraints
+from pymc_nonempirical.model.coordinates import is_discrete
+from pymc_nonempirical.model.costs import is_noisy, total_cost
 from pymc_nonempirical.model.emulated import Emulated, Emulators
 from pymc_nonempirical.model.evaluator import Evaluator
 from pymc_nonempirical.model.gradients import Gradients, with_gradients
@@ -22,6 +25,8 @@ from pymc_nonempirical.model.posterior import Posterior
 from pymc_nonempirical.model.prior import Prior
 from pymc_nonempirical.model.prior_checks import unfit_prior
 from pymc_nonempirical.model.program import Program
+from pymc_nonempirical.model.residuals import residuals_of
+from pymc_nonempirical.model.solver_error import has_solver_error
 from pymc_nonempirical.model.values import Key, Value
 from pymc_nonempirical.native.abi import OUT_OF_RANGE
 from pymc_nonempirical.native.streams import reseedable_generator
@@ -35,6 +40,10 @@ from pymc_nonempirical.smc.walkers import Machine
 
 # Without a gradient, the fits take memory and time that grow with the square of the dimension.
 MOST_PARAMETERS, MOST_WITHOUT_GRADIENT = 50_000, 5000
+# Up to this many microseconds, many fits of a model take less time than an emulator of it.
+MOST_FITTED_COST = 3000
+# With fewer parameters, annealing from the prior is quick, and finds more modes than fits would.
+FEWEST_FITTED = 6
 NO_HANDLE = np.empty(0, np.int64)
 
 
@@ -44,6 +53,12 @@ def _check_size(dimension: int, limit: int, reason: str) -> None:
             f"The model has {dimension:,} parameters, and the limit is {limit:,}{reason}. Use a "
             "coarser grid or a basis, or integrate some of them out."
         )
+
+
+def _residuals_to_fit(posterior: Posterior) -> Variable | None:
+    graphs = posterior.graphs
+    is_rough = any(map(is_noisy, posterior.results)) or any(map(is_discrete, graphs.inputs))
+    return None if is_rough or graphs.stand_ins() else residuals_of(posterior)
 
 
 class CompiledModel:
@@ -65,7 +80,7 @@ class CompiledModel:
     jacobian : bool
         False makes the log prior that of the model's own variables, as an optimiser wants it.
     hamiltonian : bool
-        Whether to build gradients for Hamiltonian moves, where they exist and pay.
+        Whether to build gradients for Hamiltonian moves, and residuals, where they exist and pay.
     cost : float, optional
         Microseconds for one evaluation, in place of the guess from the graph.
     emulable : bool
@@ -110,11 +125,18 @@ class CompiledModel:
             posterior, variables, {} if emulators else chosen, include_transformed
         )
         emulable &= not graphs.stand_ins() and not any(node.op.moves for node in chosen.values())
+        residuals = (
+            _residuals_to_fit(posterior)
+            if hamiltonian and prior.dimension >= FEWEST_FITTED
+            else None
+        )
+        if residuals is not None and cost is None:
+            emulable &= total_cost(posterior.results) > MOST_FITTED_COST
         simulators = expensive_simulators(posterior, cost) if emulable else set()
         carried = values.needing_the_same_simulation(named, posterior.results, simulators)
         later = {key: value for key, value in named.items() if key not in carried}
         along = list(carried.values())
-        self.evaluator = Evaluator(posterior, along, in_tiers and not emulators)
+        self.evaluator = Evaluator(posterior, along, in_tiers and not emulators, residuals)
         self.calls = calls = (
             calls_for(posterior, prior, simulators, chosen, along) if simulators else None
         )
@@ -140,6 +162,9 @@ class CompiledModel:
             bounded=graphs.bounded(),
             normalised=prior.normalised,
             is_noisy=self.evaluator.is_noisy,
+            has_solver=not self.evaluator.is_noisy
+            and any(map(has_solver_error, posterior.results)),
+            residuals=0 if residuals is None else residuals.type.shape[0],
             families=families,
             improper=graphs.stand_ins(),
             has_evidence=not graphs.is_improper(),
@@ -255,6 +280,7 @@ class CompiledModel:
         is_density = program is self.evaluator.density
         written = job.returns.itemsize // 8 - dimension * (job.kind == "call")
         written = target.width - dimension if is_density else written
+        written += target.residuals * (job.kind == "fit")
         sizes = (dimension, 1 + len(target.constraints), written)
         with ExitStack() as stack:
 

@@ -44,6 +44,8 @@ class Evaluator:
         Further values to compute with the density.
     in_tiers : bool
         Whether expensive constraints may be left untested until the cheap ones hold.
+    residuals : vector, optional
+        What `density` writes after a particle's results, if it is given room.
 
     Attributes
     ----------
@@ -54,7 +56,11 @@ class Evaluator:
     """
 
     def __init__(
-        self, posterior: Posterior, carried: Sequence[Variable] = (), in_tiers: bool = False
+        self,
+        posterior: Posterior,
+        carried: Sequence[Variable] = (),
+        in_tiers: bool = False,
+        residuals: Variable | None = None,
     ) -> None:
         graphs, self.posterior = posterior.graphs, posterior
         gates, self.tiers = plan_gates(
@@ -66,7 +72,9 @@ class Evaluator:
             cheap_first=in_tiers and not posterior.has_likelihood and not posterior.gaps,
         )
         variables = list(map(graphs, graphs.inputs))
-        self.density = Program(posterior.parts, graphs.data, gates, carried, variables)
+        self.density = Program(
+            posterior.parts, graphs.data, gates, carried, variables, optional=residuals
+        )
         self.gradient: Program | None = None
         self.dimension = sum(int(np.prod(part.type.shape)) for part in posterior.parts)
         #: The type of what `gradient` writes, and of a particle with no gaps that carries nothing.

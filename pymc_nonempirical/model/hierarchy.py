@@ -42,10 +42,10 @@ def hierarchy_of(graphs: Densities) -> tuple[Program | None, np.ndarray]:
 
 def _location_and_scale(graphs: Densities, rv: Variable) -> list[Variable]:
     value, node = graphs(rv), graphs.distributions[rv].owner
-    kind = _kind(node)
+    kind = kind_of(node)
     if kind == "ZeroSumNormalRV":
         return [pt.constant(0.0), node.op.dist_params(node)[0]]
-    if kind == "RandomWalkRV" and _kind(step := node.inputs[1].owner) in LOCATION_SCALE:
+    if kind == "RandomWalkRV" and kind_of(step := node.inputs[1].owner) in LOCATION_SCALE:
         # The first element stays, and the others turn about it.
         part = graphs.inputs[rv]
         is_later = np.arange(part.type.shape[-1]) > 0
@@ -53,12 +53,19 @@ def _location_and_scale(graphs: Densities, rv: Variable) -> list[Variable]:
             return [part[..., :1] * is_later, pt.switch(is_later, step.inputs[-1].squeeze(), 1.0)]
     if kind not in LOCATION_SCALE:
         return [pt.constant(0.0), pt.constant(1.0)]
+    return parameters_like(value, node, 2)
+
+
+def parameters_like(value: Variable, node: Apply, count: int) -> list[Variable]:
+    """Return the last parameters of a distribution as plain tensors that broadcast to its value."""
+    last = node.inputs[-count:]
     if hasattr(value, "dims"):
-        return [as_plain(p.broadcast_like(value).transpose(*value.dims)) for p in node.inputs[-2:]]
-    return node.inputs[-2:]
+        return [as_plain(each.broadcast_like(value).transpose(*value.dims)) for each in last]
+    return last
 
 
-def _kind(node: Apply) -> str:
+def kind_of(node: Apply) -> str:
+    """Return the name of a distribution's class."""
     return type(core(node.op)).__name__
 
 

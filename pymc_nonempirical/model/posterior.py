@@ -55,6 +55,8 @@ class Posterior:
     ----------
     log_prior, log_likelihood : scalar
         Doubted and blurred statements count as likelihood, as does an improper prior.
+    terms : list
+        The parts of the log likelihood.
     discrepancies : dict of scalars
         For each hard constraint, 0 where it holds and elsewhere how far it is from holding.
     gaps : list of (int, vector)
@@ -94,7 +96,7 @@ class Posterior:
             term = log_probability(self.statements[name], confidence, tolerance, plain)
             terms.append(pt.switch(confidence < 1, term, 0) if name in hard else term)
         terms += graphs.stand_in_corrections() if jacobian else []
-        self.has_likelihood = bool(terms)
+        self.terms, self.has_likelihood = terms, bool(terms)
         self.log_prior, self.log_likelihood = graphs.log_prior(jacobian), total(terms)
         self.gaps: list[tuple[int, Variable]] = []
         self.branches = self._branch(hard, plain, pilot) if pilot and branching else Branches()

@@ -20,7 +20,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_nonempirical.model.costs import is_random
-from pymc_nonempirical.model.cutting import cut_into_steps
+from pymc_nonempirical.model.cutting import Step, cut_into_steps
 from pymc_nonempirical.model.guards import Guards
 from pymc_nonempirical.model.python_steps import PythonStep, failing_quietly, fresh_stream
 from pymc_nonempirical.native.abi import (
@@ -93,6 +93,8 @@ class Program:
         Cheap values that should nevertheless be computed only once.
     controls : vector, optional
         An input that stands for ``limits``.
+    optional : vector, optional
+        A last output, of a static length, which is computed only if ``out`` has room for it.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class Program:
         outputs: Sequence[Variable],
         shared: Collection[Variable] = (),
         controls: Variable | None = None,
+        optional: Variable | None = None,
     ) -> None:
         self.steps: list[Segment | PythonStep] = []
         self.data: list[Any] = []
@@ -130,13 +133,7 @@ class Program:
             )
             start = stop
 
-        guards = Guards()
-        outputs, shared = list(map(guards, outputs)), set(map(guards, shared))
-        gates = [replace(g, results={i: guards(v) for i, v in g.results.items()}) for g in gates]
-        self.labels = guards.labels
-        wanted = [list(gate.results.values()) for gate in gates]
-        wanted = [*wanted[:-1], [*wanted[-1], *outputs]] if gates else [list(outputs)]
-        for gate, plan in zip(gates or [Gate({})], cut_into_steps(wanted, shared), strict=True):
+        def add_steps(plan: list[Step]) -> None:
             for node, inputs, results in plan:
                 step = PythonStep(node) if node else segment_for(inputs, results)
                 arguments = [name(variable, step.advances_generators) for variable in inputs]
@@ -147,6 +144,17 @@ class Program:
                     f"{', '.join(returned)}, = step{len(self.steps)}({_listed(arguments)})"
                 )
                 self.steps.append(step)
+
+        guards = Guards()
+        outputs, shared = list(map(guards, outputs)), set(map(guards, shared))
+        extras = [] if optional is None else [guards(optional)]
+        gates = [replace(g, results={i: guards(v) for i, v in g.results.items()}) for g in gates]
+        self.labels = guards.labels
+        wanted = [list(gate.results.values()) for gate in gates]
+        wanted = [*wanted[:-1], [*wanted[-1], *outputs]] if gates else [list(outputs)]
+        *plans, extra_plan = cut_into_steps([*wanted, extras], shared)
+        for gate, plan in zip(gates or [Gate({})], plans, strict=True):
+            add_steps(plan)
             self._lines += [
                 f"put(out, {i}, {name(v)}, False)" if v.ndim else f"out[{i}] = {name(v)}.item()"
                 for i, v in gate.results.items()
@@ -162,6 +170,10 @@ class Program:
             self._lines += [f"if mode == {NORMAL} and ({c}): return {s}" for c, s in gate.exits]
         self._lines.append(f"at = {self.offset}")
         self._lines += [f"at = put(out, at, {name(v)}, mode == {SHAPES})" for v in outputs]
+        for extra in extras:
+            self._lines.append(f"if len(out) != at + {extra.type.shape[0]}: return {COMPLETE}")
+            add_steps(extra_plan)
+            self._lines.append(f"put(out, at, {name(extra)}, False)")
         self._lines.append(f"return {COMPLETE}")
 
     def __getstate__(self) -> dict[str, Any]:

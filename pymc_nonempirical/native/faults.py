@@ -14,7 +14,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 # The slots of a note: its status and label, then for a bad index its value and the axis's length.
-STATUS, LABEL, INDEX, LENGTH = range(4)
+# The last slot serves `coarseness`.
+STATUS, LABEL, INDEX, LENGTH, COARSENESS = SLOTS = range(5)
 _SYMBOL = "pymc_nonempirical_fault_{}"
 _POINTER = ir.IntType(8).as_pointer()
 
@@ -22,7 +23,7 @@ _POINTER = ir.IntType(8).as_pointer()
 def _register() -> None:
     api = ctypes.PyDLL(None, handle=ctypes.pythonapi._handle)
     api.PyThread_tss_alloc.restype = ctypes.c_void_p
-    for slot in (STATUS, LABEL, INDEX, LENGTH):
+    for slot in SLOTS:
         key = api.PyThread_tss_alloc()
         api.PyThread_tss_create(ctypes.c_void_p(key))
         binding.add_symbol(_SYMBOL.format(slot), key)

@@ -29,8 +29,36 @@ _EXTREMES = {ps.Maximum: "ogt", ps.Minimum: "olt"}
 _LOGIC = {ps.AND: ps.Mul, ps.OR: ps.Maximum, ps.XOR: ps.NEQ}
 _INTRINSICS = {
     **{ps.Abs: "fabs", ps.Sqrt: "sqrt", ps.Exp: "exp", ps.Log: "log", ps.Log10: "log10"},
-    **{ps.Pow: "pow", ps.Sin: "sin", ps.Cos: "cos", ps.Floor: "floor", ps.Ceil: "ceil"},
+    **{ps.Sin: "sin", ps.Cos: "cos", ps.Floor: "floor", ps.Ceil: "ceil"},
 }
+# Hill coefficients are often whole, and then a few products are far quicker than `pow`.
+_POWER = """
+declare double @llvm.pow.f64(double, double)
+define internal double @power(double %x, double %n) noinline {
+start:
+  %positive = fcmp oge double %n, 1.0
+  %small = fcmp ole double %n, 12.0
+  %near = and i1 %positive, %small
+  %shifted = fadd double %n, 0x4330000000000000
+  %rounded = fsub double %shifted, 0x4330000000000000
+  %whole = fcmp oeq double %rounded, %n
+  %quick = and i1 %near, %whole
+  br i1 %quick, label %multiply, label %general
+multiply:
+  %product = phi double [%x, %start], [%next, %again]
+  %left = phi double [%n, %start], [%fewer, %again]
+  %more = fcmp ogt double %left, 1.0
+  br i1 %more, label %again, label %end
+again:
+  %next = fmul double %product, %x
+  %fewer = fsub double %left, 1.0
+  br label %multiply
+end:
+  ret double %product
+general:
+  %result = call double @llvm.pow.f64(double %x, double %n)
+  ret double %result
+}"""
 
 
 class Assembled(NamedTuple):
@@ -212,6 +240,9 @@ class _Module:
             return self._choose(_COMPARISONS[kind], first, others[0], "1.0", "0.0")
         if kind in _INTRINSICS:
             return self._call(f"llvm.{_INTRINSICS[kind]}.f64", operands)
+        if kind is ps.Pow:
+            self.declarations[_POWER] = None
+            return self._emit(f"call double @power(double {first}, double {others[0]})")
         if kind is ps.Switch:
             return self._choose("une", first, "0.0", *others)
         if kind is FiniteOrZero:

@@ -12,9 +12,9 @@ from pymc_nonempirical.errors import CalibrationError, InterruptedRunError
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.sampling.dispatch import POLL_SECONDS, Dispatcher
 from pymc_nonempirical.sampling.review import review
-from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.jobs import Job, Outcome
 from pymc_nonempirical.smc.particles import as_particles, as_rows, positions_of
+from pymc_nonempirical.smc.preparation import prepare
 from pymc_nonempirical.smc.settings import Context, Settings
 from pymc_nonempirical.smc.stage import stage
 from pymc_nonempirical.smc.state import Phase, State

@@ -100,7 +100,7 @@ def _from_format_2(old: Mapping[str, Any], target: Target) -> dict[str, Any]:
     is_measured, constraints = bool(old["tally"].size), len(target.constraints)
     # The moves added since come last, and the gaps come before what a particle carries.
     counts, tally = Tuning.initial(target).counts, old["tally"]
-    if is_measured and not target.relies_on_gradient:
+    if is_measured and not (target.relies_on_gradient or target.relies_on_own_moves):
         counts[: len(tally)] = tally
     gaps = [target.dimension + DISCREPANCIES + constraints] * len(target.branches.owners)
     new |= {f"branching/{name}": part for name, part in Branching()._asdict().items()}

@@ -27,10 +27,10 @@ from pymc_nonempirical.sampling.inheritance import Inheritance, Sample
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.smc.annealing import draw_prior
 from pymc_nonempirical.smc.attempt import Attempt
-from pymc_nonempirical.smc.exploration import prepare
 from pymc_nonempirical.smc.jobs import Job, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.particles import as_particles, positions_of
+from pymc_nonempirical.smc.preparation import prepare
 from pymc_nonempirical.smc.resampling import relative_weights, resample
 from pymc_nonempirical.smc.settings import Context, Settings
 from pymc_nonempirical.smc.state import Learning, State

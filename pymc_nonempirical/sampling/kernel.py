@@ -23,7 +23,7 @@ from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.result import CHAIN_STATISTICS, chain_statistics, run_attributes
 from pymc_nonempirical.sampling.workers import open_workers
-from pymc_nonempirical.smc.exploration import prepare
+from pymc_nonempirical.smc.preparation import prepare
 from pymc_nonempirical.smc.settings import Settings
 from pymc_nonempirical.smc.state import State
 
@@ -70,7 +70,7 @@ class SMCFeatures(SMC_KERNEL):
         self.settings.check_against(self.compiled.target, 1)
         self.compiled.load()
         self.first = State.initial(self.compiled.target)
-        if self.compiled.target.has_gradient:
+        if self.compiled.target.has_gradient or self.compiled.target.residuals:
             chain = Chain(
                 np.random.default_rng(random_seed).integers(2**63, size=2).tolist(), self.first
             )

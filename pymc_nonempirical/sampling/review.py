@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logsumexp
 
 from pymc_nonempirical.diagnostics.precision import evidence_is_spread, precision_of
-from pymc_nonempirical.smc.attempt import Attempt, fitted_parts, mixed_reference
+from pymc_nonempirical.smc.attempt import Attempt, Region, fitted_parts, mixed_reference
 from pymc_nonempirical.smc.autocorrelation import scores_of
 from pymc_nonempirical.smc.bridging import prior_mass
 from pymc_nonempirical.smc.evaluation import EVALUATED
@@ -19,7 +19,7 @@ from pymc_nonempirical.smc.moves.generic import spaces_for
 from pymc_nonempirical.smc.moves.interface import TrainingSet
 from pymc_nonempirical.smc.mutation import ANNEALING_SPACING
 from pymc_nonempirical.smc.particles import positions_of
-from pymc_nonempirical.smc.search import Known, Region, Search
+from pymc_nonempirical.smc.search import Known, Search
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
 
@@ -39,6 +39,8 @@ QUICK_FIT = 3000
 LEAST_CLASH, CLASH_ERRORS = 0.2, 3.5
 # Islands differ if their means are this many standard deviations apart, beyond doubt.
 ISLANDS_APART = 0.1
+# Draws that are this correlated have hardly moved.
+HARDLY_MOVED = 0.8
 # The evidence has settled if an attempt changes its logarithm by less than this.
 SETTLED = 0.04
 
@@ -98,12 +100,13 @@ def review(context: Context, states: Sequence[State], hints: np.ndarray) -> list
     log_lost = float(np.logaddexp(0, log_excess))
     spent = sum(state.history.total("evaluations") for state in states)
     may_go_on = index + 1 < MOST_ATTEMPTS and spent < MOST_WORK * sum(_work(states, 0))
-    if any(signs) and may_go_on and np.isfinite(log_mass):
+    if any(signs) and may_go_on and not _is_out_of_reach(states) and np.isfinite(log_mass):
         parts = fitted_parts(target, replace(training, budget=np.inf))
         attempt = Attempt(
             index=index + 1,
             reference=mixed_reference(parts, regions, log_mass),
             dynamics=states[0].attempt.dynamics,
+            shapes=states[0].attempt.shapes,
             misfit=states[0].attempt.misfit,
             expected=log_z + log_lost,
             is_prepared=True,
@@ -127,6 +130,15 @@ def _known(context: Context, draws: np.ndarray, training: TrainingSet, log_z: fl
         )
         draws = draws[half:]
     return Known(draws, training.best_density(spaces_for(context.target), training.points), log_z)
+
+
+def _is_out_of_reach(states: Sequence[State]) -> bool:
+    """Say whether moves that were fitted beforehand still left the draws nearly where they were.
+
+    Another fit would be no better, so the next attempt would take dozens of times as long.
+    """
+    correlation = np.mean([state.history.last.correlation for state in states])
+    return bool(len(states[0].attempt.shapes) and correlation > HARDLY_MOVED)
 
 
 def _work(states: Sequence[State], attempt: int) -> list[float]:

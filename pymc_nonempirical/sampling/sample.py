@@ -32,7 +32,7 @@ from pymc_nonempirical.sampling.progress import Clock, show_progress
 from pymc_nonempirical.sampling.reading import Reading
 from pymc_nonempirical.sampling.recording import record_draws
 from pymc_nonempirical.sampling.workers import open_workers
-from pymc_nonempirical.smc.exploration import prepare
+from pymc_nonempirical.smc.preparation import prepare
 from pymc_nonempirical.smc.settings import Settings, check_count
 from pymc_nonempirical.smc.state import State
 

@@ -132,10 +132,10 @@ def _resample_and_move(context: Context, state: State, level: Level, size: int) 
     by_walker = log_weights.reshape(2, -1, before.walks.shape[1])
     return state.after(
         context.target,
-        [moved.outcome],
+        moved.outcomes,
         Mixing(moved.steps, correlation, moved.capped),
         phase=Phase.ANNEALING,
-        population=Population(moved.outcome.results, level, before.ancestors[parents], parents),
+        population=Population(moved.walks, level, before.ancestors[parents], parents),
         tuning=replace(moved.tuning, is_mixed=is_mixed),
         evidence=evidence.reweighted(by_walker, before.parents),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
@@ -10,11 +11,18 @@ from pymc_nonempirical.smc.gaussian_fit import fit_cut_gaussian
 from pymc_nonempirical.smc.moves.generic import spaces_for
 from pymc_nonempirical.smc.moves.interface import TrainingSet
 from pymc_nonempirical.smc.reference import NO_REFERENCE, as_gaussian_part, as_part, as_reference
-from pymc_nonempirical.smc.search import Region
 from pymc_nonempirical.smc.target import Target
 
 # The lost regions together get between these shares of a reference, whatever their estimated mass.
 LEAST_FOR_REGIONS, MOST_FOR_REGIONS = 0.25, 0.75
+
+
+class Region(NamedTuple):
+    """A place with more mass than the draws give it."""
+
+    density: np.ndarray
+    #: The log of the mass that is missing there, over that of the run.
+    log_excess: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Attempt:
     reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
     #: The table of Hamiltonian moves, if an exploration has learned them.
     dynamics: np.ndarray = field(default_factory=lambda: np.empty(0))
+    #: The table of a mixture of the shapes that fits found the posterior to have, if any.
+    shapes: np.ndarray = field(default_factory=lambda: np.empty(0))
     #: In a centred hierarchy, the standard deviation of log(posterior / reference) when explored.
     misfit: float = 0.0
     #: The log evidence that the attempt before it, and its search, led one to expect.

@@ -32,11 +32,9 @@ def collect(context: Context, state: State) -> State:
     efficiency = DRAW_EFFICIENCY if have else ANNEALED_EFFICIENCY
     plan = Plan(state.level, walks[:, -1], records, DRAW_SPACING, weights, efficiency)
     moved = move_islands(context, state, plan)
-    walks = (
-        np.concatenate([walks, moved.outcome.results], axis=1) if have else moved.outcome.results
-    )
+    walks = np.concatenate([walks, moved.walks], axis=1) if have else moved.walks
 
-    outcomes, evidence, attempt = [moved.outcome], state.evidence, state.attempt
+    outcomes, evidence, attempt = moved.outcomes, state.evidence, state.attempt
     correlation = moved.autocorrelation.between_records
     if is_last:
         estimate = evidence.estimate

@@ -6,27 +6,20 @@ chains then anneal from a density fitted to them. No walker becomes a particle, 
 fitted on the particles that it moves.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_nonempirical.smc import tangents
 from pymc_nonempirical.smc.adaptation import record_type
-from pymc_nonempirical.smc.attempt import Attempt, mixed_reference
-from pymc_nonempirical.smc.bridging import prior_mass
-from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.fitting import spread_of
-from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_cut_gaussian, fit_gaussian
+from pymc_nonempirical.smc.gaussian_fit import Gaussian, fit_gaussian
 from pymc_nonempirical.smc.improper import check_for_runaways
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.level import Branching, Level
 from pymc_nonempirical.smc.moves.hamiltonian import MOST_LEAPFROGS, QUARTER_TURN, dynamics_table
 from pymc_nonempirical.smc.particles import as_rows, positions_of, possible
-from pymc_nonempirical.smc.reference import as_gaussian_part, log_references
 from pymc_nonempirical.smc.settings import Context
-from pymc_nonempirical.smc.state import State
 from pymc_nonempirical.smc.target import Branches
 from pymc_nonempirical.smc.walls import Walls
 
@@ -66,28 +59,6 @@ class Explored(NamedTuple):
     log_densities: np.ndarray
     #: The table of `hamiltonian.trajectory`.
     dynamics: np.ndarray
-
-
-def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
-    """Return new chains that start from a reference, if the model has a gradient and that pays."""
-    target, exploration = context.target, Exploration(context)
-    attempt, outcomes = Attempt(is_prepared=True), exploration.outcomes
-    states = [replace(state, attempt=attempt) for state in states]
-    explored = exploration.explore(hints) if target.has_gradient else None
-    if explored and np.isfinite(log_mass := prior_mass(context, outcomes).log_z):
-        points, walls = explored.points, exploration.enclosing_walls(explored.points)
-        table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, walls)
-        reference = mixed_reference([as_gaussian_part(table)], [], log_mass)
-        misfit = _misfit(explored, reference) if len(target.families) else 0.0
-        attempt = replace(attempt, reference=reference, dynamics=explored.dynamics, misfit=misfit)
-        states = [state.restarted(target, attempt) for state in states]
-    history = states[0].history.charged(sum(outcome.count(EVALUATED) for outcome in outcomes))
-    return [replace(states[0], history=history), *states[1:]]
-
-
-def _misfit(explored: Explored, reference: np.ndarray) -> float:
-    log_reference = log_references(reference, np.ascontiguousarray(explored.points))
-    return float(np.ma.masked_invalid(explored.log_densities - log_reference).std())
 
 
 class Exploration:

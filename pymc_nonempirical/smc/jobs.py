@@ -47,6 +47,8 @@ class Job:
       ``starts`` are divided equally, in order, among ``proposals``.
     - ``"climb"``: the best particle that an optimiser finds in ``steps`` evaluations. A row of
       ``starts`` holds a position, then the scale of each coordinate.
+    - ``"fit"``: records of `least_squares`. A row of ``starts`` holds a start and an anchor, and
+      ``table`` holds the prior's spread and the constraints' penalties.
     - ``"adapt"``: records of `adaptation`, from those in ``starts``, of up to ``steps`` leapfrogs.
     - ``"tangents"``: a record of `tangents` for each wall, fitted on the points in ``table``.
     - ``"gradient"``: as ``"evaluate"``, with the gradient in place of the position. The level's
@@ -61,6 +63,7 @@ class Job:
         "call",
         "walk",
         "climb",
+        "fit",
         "adapt",
         "tangents",
         "gradient",
@@ -75,6 +78,8 @@ class Job:
     proposals: tuple[ProposalMixture, ...] = ()
     #: For a walk, the reference that the level is tempered from. For adapting, the dynamics.
     table: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
+    #: See `native.coarseness`.
+    coarseness: int = 0
 
     @property
     def walkers(self) -> int:
@@ -103,6 +108,7 @@ class Job:
             self.records,
             self.steps,
             self.table,
+            self.coarseness,
         ]
         arrays += [array for mixture in self.proposals for array in mixture[1:]]
         digest = sha256(self.kind.encode())

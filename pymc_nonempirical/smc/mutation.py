@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nonempirical.smc.autocorrelation import Autocorrelation, measure_autocorrelation
+from pymc_nonempirical.smc.coarse_walks import walk
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves.generic import moves_for
@@ -51,7 +52,8 @@ class Plan(NamedTuple):
 class Moved(NamedTuple):
     """The records of some walks, and what they showed."""
 
-    outcome: Outcome
+    #: That of the walks comes first.
+    outcomes: list[Outcome]
     autocorrelation: Autocorrelation
     tuning: Tuning
     steps: int
@@ -59,10 +61,14 @@ class Moved(NamedTuple):
     #: Whether the walks were as long as they may get.
     is_at_limit: bool
 
+    @property
+    def walks(self) -> np.ndarray:
+        return self.outcomes[0].results
+
 
 def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     """Walk for a number of moves that is fixed beforehand, and measure what they achieved."""
-    (target, settings, rng, run), (level, starts, records) = context, plan[:3]
+    (target, settings, rng, _), (level, starts, records) = context, plan[:3]
     wanted = ceil(settings.effort * plan.spacing * state.tuning.autocorrelation_time)
     steps, moves = min(wanted, settings.most_steps(target)), moves_for(target)
     # Thresholds may stall for want of moves, but a temperature always gets to 1.
@@ -78,13 +84,14 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     )
     attempt = state.attempt
     training = [
-        replace(each, reference=attempt.reference, dynamics=attempt.dynamics) for each in training
+        replace(each, reference=attempt.reference, dynamics=attempt.dynamics, shapes=attempt.shapes)
+        for each in training
     ]
     probabilities = state.tuning.probabilities(target, moves)
     proposals = tuple(fit_proposals(moves, each, probabilities) for each in training)
     seeds, rows = walker_seeds(rng, len(starts)), as_rows(starts)
     job = Job("walk", level, seeds, target.particle, rows, records, steps, proposals)
-    outcome = run(replace(job, table=state.attempt.reference))
+    outcome, *_ = outcomes = walk(context, replace(job, table=state.attempt.reference))
 
     walks = np.concatenate([starts[:, None], outcome.results[:, :RECORDS]], axis=1)
     measured = measure_autocorrelation(walks, steps, level.temperature > 0, target.order)
@@ -97,7 +104,7 @@ def move_islands(context: Context, state: State, plan: Plan) -> Moved:
     if not level.branching:
         tuning = replace(tuning, longest_time=max(tuning.longest_time, tuning.autocorrelation_time))
     is_at_limit = steps < wanted or state.tuning.autocorrelation_time >= longest
-    return Moved(outcome, measured, tuning, steps * records, steps < wanted, is_at_limit)
+    return Moved(outcomes, measured, tuning, steps * records, steps < wanted, is_at_limit)
 
 
 def training_sets(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_nonempirical.smc import densities, fitting
+from pymc_nonempirical.smc.attempt import Region
 from pymc_nonempirical.smc.evaluation import EVALUATED
 from pymc_nonempirical.smc.evidence import log_mean_exp
 from pymc_nonempirical.smc.jobs import Job, Outcome, walker_seeds
@@ -58,14 +59,6 @@ class Known(NamedTuple):
     #: The table of a density fitted on the draws.
     density: np.ndarray
     log_z: float
-
-
-class Region(NamedTuple):
-    """A place with more mass than the draws give it."""
-
-    density: np.ndarray
-    #: The log of the mass that is missing there, over that of the run.
-    log_excess: float
 
 
 def climbing_job(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_nonempirical.smc.attempt import Attempt
 from pymc_nonempirical.smc.jobs import Runner
 from pymc_nonempirical.smc.target import Target
 
@@ -30,6 +31,8 @@ ROUGH_STEPS, MOST_REFITTED = 16, 30
 BRANCHING_FACTOR = 3
 # After an exploration the particles have few stages to go, unless they have branches to weigh.
 EXPLORED_POPULATION = 160
+# So they have after fits by least squares, but their proposals still need points to be fitted on.
+FEWER_AFTER_FITS = 2
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15
@@ -105,22 +108,25 @@ class Settings:
     def share_kept(self) -> float:
         return self.keep or PRESET_KEEP.get(self.preset or "", DEFAULT_KEEP)
 
-    def of_attempt(self, target: Target, index: int, is_explored: bool) -> Settings:
+    def of_attempt(self, target: Target, attempt: Attempt) -> Settings:
         """Return the settings of an attempt, which works harder than those before it."""
-        particles = self.population(target)
-        if is_explored and not (self.particles or len(target.branches.owners)):
-            particles = EXPLORED_POPULATION
-        particles *= MORE_PARTICLES ** min(index, 2)
+        particles, index = self.population(target), attempt.index
+        if not (self.particles or len(target.branches.owners)):
+            particles = EXPLORED_POPULATION if len(attempt.dynamics) else particles
+            particles //= FEWER_AFTER_FITS if len(attempt.shapes) else 1
         effort = min(self.effort * MORE_MOVES, 1000) if index else self.effort
-        return replace(self, particles=particles, effort=effort) if index or is_explored else self
+        if not (index or len(attempt.reference)):
+            return self
+        return replace(self, particles=particles * MORE_PARTICLES ** min(index, 2), effort=effort)
 
     def population(self, target: Target) -> int:
         """Return the number of particles to anneal in a chain."""
         if self.preset:
             return self.draws
+        fitted = 0 if target.relies_on_own_moves else target.dimension
         return self.particles or max(
             USUAL_POPULATION // (1 if target.cost < CHEAP else 2),
-            min(PER_PARAMETER * target.dimension, MOST_FOR_FITTING),
+            min(PER_PARAMETER * fitted, MOST_FOR_FITTING),
             PER_BRANCH * len(target.branches.owners),
             min(self.draws // DRAWS_PER_PARTICLE, LARGEST_POPULATION),
         )

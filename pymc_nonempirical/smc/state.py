@@ -124,7 +124,7 @@ class State:
 
     def settings(self, target: Target, given: Settings) -> Settings:
         """Return the settings of the attempt under way."""
-        return given.of_attempt(target, self.attempt.index, bool(len(self.attempt.dynamics)))
+        return given.of_attempt(target, self.attempt)
 
     @cached_property
     def tempered(self) -> np.ndarray:

@@ -43,6 +43,10 @@ class Target:
     normalised: bool = True
     #: Whether an evaluation draws random numbers.
     is_noisy: bool = False
+    #: Whether it solves differential equations, and is not noisy, so that walks can be coarse.
+    has_solver: bool = False
+    #: The length of `model.residuals`, or 0 if the model is not to be fitted by least squares.
+    residuals: int = 0
     #: With a gradient: the coordinates in the order of `gaussian`, those that have one, the walls.
     order: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     smooth: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
@@ -82,6 +86,11 @@ class Target:
     def relies_on_gradient(self) -> bool:
         """Whether it is too large for dense fits, and has Hamiltonian moves in their place."""
         return self.has_gradient and self.dimension >= LARGE
+
+    @property
+    def relies_on_own_moves(self) -> bool:
+        """Whether it is too large for dense fits to help, and its own moves know all of it."""
+        return bool(self.moves) and not self.has_likelihood and self.dimension >= LARGE
 
     def prior_level(self) -> Level:
         temperature = 0.0 if self.has_likelihood else 1.0

@@ -8,13 +8,15 @@ import numpy as np
 
 from pymc_nonempirical.native.abi import ABORTED, COMPLETE, invoke
 from pymc_nonempirical.native.calls import GENERATOR, VECTOR, entry_point
+from pymc_nonempirical.native.coarseness import coarsened
 from pymc_nonempirical.smc import adaptation, walkers
 from pymc_nonempirical.smc.evaluation import EVALUATOR, Evaluator
 from pymc_nonempirical.smc.jobs import Job, Outcome
+from pymc_nonempirical.smc.least_squares import fit
 from pymc_nonempirical.smc.moves.hamiltonian import trajectory
 from pymc_nonempirical.smc.moves.reflection import drift_among_curved_walls
 from pymc_nonempirical.smc.optimiser import climb
-from pymc_nonempirical.smc.particles import as_rows
+from pymc_nonempirical.smc.particles import as_particles, as_rows
 from pymc_nonempirical.smc.reference import log_reference_by_address
 from pymc_nonempirical.smc.tangents import fit_tangent
 from pymc_nonempirical.smc.target import Target
@@ -42,9 +44,13 @@ class Task:
 
     def run(self) -> tuple[Outcome, float]:
         """Return the outcome and the status."""
-        kinds = {"walk": self._walk, "climb": self._climb, "adapt": self._adapt}
+        kinds = {"walk": self._walk, "climb": self._climb, "fit": self._fit, "adapt": self._adapt}
         kinds |= {"gradient": self._record, "record": self._record, "tangents": self._tangents}
-        status = kinds.get(self.job.kind, self._fill)()
+        try:
+            with coarsened(self.job.coarseness):
+                status = kinds.get(self.job.kind, self._fill)()
+        except _AbortedError:
+            status = ABORTED
         self.outcome.done[:] = status == COMPLETE
         return self.outcome, status
 
@@ -87,17 +93,31 @@ class Task:
             self.machine, mixture.for_kernels(), self._evaluator(), settings, *where
         )
 
+    def _evaluate(
+        self, positions: np.ndarray, seed: np.ndarray, more: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the particles at some positions, and so many more results of each."""
+        width, seeds = self.target.width, np.tile(seed, (len(positions), 1))
+        rows = np.zeros((len(positions), 1, width + more))
+        rows[..., width:] = np.nan
+        where = (positions, seeds, rows, self.outcome.counts)
+        if walkers.fill(self.machine, self.limits, False, *where) == ABORTED:
+            raise _AbortedError
+        return as_particles(rows[:, 0, :width], self.target.particle), rows[:, 0, width:]
+
+    def _fit(self) -> float:
+        spread, penalties = np.split(self.job.table, [self.target.dimension])
+        steps = self.job.steps // (1 + self.target.dimension) - 1
+        for walker, (row, seed) in enumerate(zip(self.job.starts, self.job.seeds, strict=True)):
+            evaluate = partial(self._evaluate, seed=seed, more=self.target.residuals)
+            start, anchor = np.split(row, 2)
+            self.outcome.results[walker, 0] = fit(evaluate, start, anchor, spread, penalties, steps)
+        return COMPLETE
+
     def _climb(self) -> float:
         job, machine = self.job, self.machine
         per_step = 1 if self.target.has_gradient else 1 + machine.dimension
-        seeds = np.repeat(job.seeds[:1], per_step, axis=0)
-
-        def evaluate(positions: np.ndarray) -> np.ndarray:
-            particles = np.zeros((len(positions), 1), job.returns)
-            where = (positions, seeds, as_rows(particles), self.outcome.counts)
-            if walkers.fill(machine, self.limits, False, *where) == ABORTED:
-                raise _AbortedError
-            return particles[:, 0]
+        evaluate = lambda positions, seed: self._evaluate(positions, seed)[0]
 
         def gradient(position: np.ndarray) -> np.ndarray:
             slope = np.zeros(len(position))
@@ -105,13 +125,10 @@ class Task:
             return slope
 
         slope_at = gradient if self.target.has_gradient else None
-        try:
-            for walker, row in enumerate(job.starts):
-                seeds[:], (start, scale) = job.seeds[walker], np.split(row, 2)
-                found = climb(evaluate, start, scale, job.steps // per_step, slope_at)
-                self.outcome.results[walker] = found
-        except _AbortedError:
-            return ABORTED
+        for walker, (row, seed) in enumerate(zip(job.starts, job.seeds, strict=True)):
+            (start, scale), steps = np.split(row, 2), job.steps // per_step
+            found = climb(partial(evaluate, seed=seed), start, scale, steps, slope_at)
+            self.outcome.results[walker] = found
         return COMPLETE
 
     def _adapt(self) -> float:

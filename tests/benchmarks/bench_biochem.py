@@ -5,7 +5,6 @@ third-party data.
 """
 
 import time
-from contextlib import suppress
 
 import numpy as np
 import pymc as pm
@@ -189,8 +188,7 @@ def posterior(chains=4):
 
     model, quiet = read_problem("Boehm"), {"show_progress": False}
     options = {"model": model, "cores": 1, "progressbar": False, "random_seed": 1}
-    with suppress(pne.UnfinishedError):
-        pne.sample(max_evaluations=20_000, **options)
+    pne.sample(**options | {"random_seed": 0})  # to fill the cache of compiled code
     run = timed(pne.sample, **options)
     draws = flat_draws(run.result, [rv.name for rv in model.free_RVs])
     effective, sd = len(draws) * effective_per_chain(draws), draws.std(axis=(0, 1))
@@ -213,24 +211,35 @@ def posterior(chains=4):
     report("Boehm", [row | {"per second": row["effective"] / row["seconds"]} for row in rows])
 
 
-def problems(names=("Boehm", "Brannmark", "Elowitz", "Crauste"), seconds=1800):
-    """Sample each published problem from its prior with two seeds, and Crauste from its values."""
-    cases = [(name, seed, False) for name in names for seed in (1, 2)]
-    for name, seed, is_started in cases + [("Crauste", 1, True)] * ("Crauste" in names):
-        model, row = read_problem(name), {"seed": seed, "from nominal": str(is_started)}
-        options = {"start": model.nominal if is_started else None, "max_time": seconds}
-        try:
-            run = timed(pne.sample, model=model, random_seed=seed, progressbar=False, **options)
-        except pne.CalibrationError as error:
-            report(name, [row | {"outcome": str(error)[:100]}])
-            continue
-        found = pne.diagnose(run.result)
-        row |= {"seconds": run.seconds, "evaluations": found.chains["evaluations"].sum()}
-        row |= {
-            "evidence": str(found.evidence),
-            "effective": found.variables["effective_draws"].min(),
-        }
-        report(name, [row | {"warns of": ", ".join(each.kind for each in found.problems)}])
+def sample_problem(name, seed, is_started=False, seconds=1800):
+    """Report on one run, and say whether it gave no warning but of failed solves."""
+    model, row = read_problem(name), {"seed": seed, "from nominal": str(is_started)}
+    options = {"start": model.nominal if is_started else None, "max_time": seconds}
+    try:
+        run = timed(pne.sample, model=model, random_seed=seed, progressbar=False, **options)
+    except pne.CalibrationError as error:
+        report(name, [row | {"outcome": str(error)[:100]}])
+        return False
+    found = pne.diagnose(run.result)
+    kinds = sorted({each.kind for each in found.problems})
+    row |= {
+        "seconds": run.seconds,
+        "evaluations": found.chains["evaluations"].sum(),
+        "evidence": str(found.evidence),
+        "effective": found.variables["effective_draws"].min(),
+        "best log likelihood": float(run.result["sample_stats"]["data_logp"].max()),
+    }
+    report(name, [row | {"warns of": ", ".join(kinds)}])
+    return set(kinds) <= {"failures"}
+
+
+def problems(names=("Boehm", "Crauste", "Brannmark", "Elowitz")):
+    """Sample each published problem from its prior, and again with another seed if it converged."""
+    for name in names:
+        if sample_problem(name, 1):
+            sample_problem(name, 2)
+    if "Crauste" in names:
+        sample_problem("Crauste", 1, is_started=True)
 
 
 if __name__ == "__main__":

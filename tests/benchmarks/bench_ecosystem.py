@@ -6,6 +6,7 @@ parts on published networks are left out.
 
 import io
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -43,10 +44,11 @@ def published(name):
 
 
 def timed_sample(model, members, chains=4, **settings):
-    """Time a whole call, after a small one has filled the cache of compiled code."""
+    """Time a whole call, after a small, hasty one has filled the cache of compiled code."""
     options = {"model": model, "progressbar": False, "random_seed": 1} | settings
-    with suppress(pne.CalibrationError):
-        pne.sample(10, chains=1, max_evaluations=5000, **options)
+    haste = {} if "preset" in settings else {"particles": 64, "max_steps": 1}
+    with suppress(pne.CalibrationError), warnings.catch_warnings(action="ignore"):
+        pne.sample(10, chains=1, max_evaluations=5000, **haste, **options)
     return timed(pne.sample, members // chains, chains=chains, **options)
 
 

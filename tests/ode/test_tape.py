@@ -43,3 +43,12 @@ def test_a_large_system_is_not_unrolled():
     assert not isinstance(states.owner.op.system.slope, Tape)
     expected = np.exp(500 * values[-1]) * vectors[:, -1]
     assert_allclose(states.eval({matrix: diffusion})[0], expected, 1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5, 8, 13, 17])
+def test_states_of_any_number_with_whole_and_other_powers(size):
+    powers = np.resize([2.0, 1.5, 3.0, 12.0, 13.0], size)
+    given = pt.vector(shape=(size,))
+    solved = ode.solve(lambda t, y: -(y**given), np.ones(size), [0.3, 2.0], rtol=1e-8)
+    exact = (1 + (powers - 1) * np.array([[0.3], [2.0]])) ** (1 / (1 - powers))
+    assert_allclose(solved.eval({given: powers}, mode="FAST_COMPILE"), exact, rtol=1e-6)

@@ -8,13 +8,12 @@ from scipy import stats
 import pymc_nonempirical as pne
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.smc import densities
-from pymc_nonempirical.smc.attempt import fitted_parts, mixed_reference
+from pymc_nonempirical.smc.attempt import Region, fitted_parts, mixed_reference
 from pymc_nonempirical.smc.evaluation import ACCEPTED, EVALUATED
 from pymc_nonempirical.smc.level import Level
 from pymc_nonempirical.smc.moves import Move, TrainingSet, log_density
 from pymc_nonempirical.smc.moves.generic import RANDOM_WALK, moves_for
 from pymc_nonempirical.smc.reference import log_references, reference_draws
-from pymc_nonempirical.smc.search import Region
 from pymc_nonempirical.smc.target import Target
 from tests.smc.invariance import apply_move, same_distribution, walk
 

@@ -52,5 +52,5 @@ def call_with(
 @inlined
 def copy(source: np.ndarray, target: np.ndarray) -> None:
     """Fill a vector from the start of another. Assigning a slice takes seconds to compile."""
-    for i in range(target.size):
+    for i in range(np.uintp(target.size)):
         target[i] = source[i]

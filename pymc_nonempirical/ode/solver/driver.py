@@ -6,6 +6,7 @@ import numpy as np
 from numba import cfunc, types
 
 from pymc_nonempirical.native.calls import borrowed
+from pymc_nonempirical.native.coarseness import coarseness
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.ode.solver.calling import copy
 from pymc_nonempirical.ode.solver.control import FIRST_TRIAL, advance, cross_gap
@@ -34,6 +35,9 @@ from pymc_nonempirical.ode.solver.workspace import (
 
 # Each repeat follows a small state at least seven decades further down.
 MOST_REPEATS = 3
+# A coarse solve loosens rtol no further than this. It is not repeated, and the default absolute
+# tolerances, which lie deep, rise by that factor for each decade.
+COARSEST, ATOL_PER_DECADE = 0.01, 30.0
 
 _word, _double = types.intp, types.float64
 VECTOR = types.Array(_double, 1, "A", readonly=True)
@@ -102,12 +106,14 @@ def _run_to_scale(solver: Solver, problem: Any, out: np.ndarray) -> bool:
     for dose in doses:
         sizes[int(dose[TARGET])] = sizes[int(dose[TARGET])] or dose[AMOUNT]
     guess_tolerances(solver.system[0].slope, solver.context, sizes, segments, atol)
+    for i in range(atol.size if coarseness() else 0):
+        atol[i] *= ATOL_PER_DECADE ** coarseness()
     solved = run_once(solver, problem, out)
     if not solved and loosen(atol, sizes):
         # The smallest states may hold nothing but rounding error. If they hold more, the next
         # solve is tight again, and fails.
         solved = run_once(solver, problem, out)
-    for _ in range(MOST_REPEATS if solved else 0):
+    for _ in range(MOST_REPEATS if solved and not coarseness() else 0):
         unresolved = largest_unresolved(atol, peaks)
         if not unresolved:
             break
@@ -154,7 +160,8 @@ def set_up(
     segments = find_segments(survey, solver.context, t0, end, max_steps)
     solver.context[0] = y0.size
     progress = solver.progress[0]
-    progress.rtol, progress.max_steps, progress.probing = rtol, max_steps, 0
+    progress.rtol = max(rtol, min(rtol * 10.0 ** coarseness(), COARSEST))
+    progress.max_steps, progress.probing = max_steps, 0
     progress.max_step = (end - t0) / min_steps if min_steps else max_step
     return solver, (start, stops, segments if valid else segments[:0], doses)
 
@@ -182,7 +189,7 @@ def integrate(
         solved = _run_to_scale(solver, problem, out)
     elif len(problem[2]) and given_atol.size in (1, y0.size):
         for i in range(y0.size):
-            atol[i] = given_atol[i % given_atol.size]
+            atol[i] = given_atol[i % given_atol.size] * 10.0 ** coarseness()
         solved = run_once(solver, problem, out)
     if not solved:
         out.fill(np.nan)

@@ -22,8 +22,8 @@ _GOLDEN = (np.sqrt(5) - 1) / 2
 
 @inlined
 def _as_solver(solver: Solver) -> Solver:
-    system, progress, context, _, probe, sums, factors, pivots, triggers, log = solver
-    return Solver(system, progress, context, probe, probe, sums, factors, pivots, triggers, log)
+    system, progress, context, _, probe, factors, pivots, triggers, log = solver
+    return Solver(system, progress, context, probe, probe, factors, pivots, triggers, log)
 
 
 @inlined

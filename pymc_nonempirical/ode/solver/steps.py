@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from pymc_nonempirical.native.calls import add_multiple, borrowed
+from pymc_nonempirical.native.calls import borrowed
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.ode.solver.calling import call_lowered, call_with, copy, inlined
+from pymc_nonempirical.ode.solver.combining import combine
 from pymc_nonempirical.ode.solver.dense import factorise, substitute
 from pymc_nonempirical.ode.solver.tableaus import (
-    CHANGE,
-    COUPLING,
+    COUPLINGS,
     DEGREE,
-    DRIFTS,
-    ERROR,
+    ERRORS,
     GAMMA,
+    GATHER,
     IMPLICIT,
-    INTERPOLANTS,
     NODES,
-    SPREAD,
+    POWERS,
+    RESULT,
     STAGES,
-    WIDTH,
 )
 from pymc_nonempirical.ode.solver.workspace import (
     ATOL,
+    DRIFT,
     INSIDE,
     NEXT_SLOPE,
     NEXT_Y,
@@ -40,13 +40,15 @@ from pymc_nonempirical.ode.solver.workspace import (
 UNDERSHOOT = 100
 # The relative increment of a difference quotient of second order: the cube root of rounding error.
 INCREMENT = 6e-6
+# The derivatives of x, ..., x^4 at a half.
+_MIDDLE_SLOPE = np.arange(1, 1 + DEGREE) * 0.5 ** np.arange(DEGREE)
 
 
 @inlined
 def has_nan(values: np.ndarray) -> bool:
     found = False
-    for value in values:
-        found |= value != value
+    for i in range(np.uintp(values.size)):
+        found |= values[i] != values[i]
     return found
 
 
@@ -137,48 +139,48 @@ def take_step(solver: Solver, method: int, t: float, step: float, latest: float)
     The slope is never asked for after `latest`, where the forcing may jump.
     """
     solver = borrowed(solver)
-    rows, sums, system = solver.rows, solver.sums, solver.system[0]
-    y, slope, work, size = rows[Y], rows[SLOPE], rows[WORK], rows.shape[1]
-    if method == IMPLICIT and system.solve:
-        work[0] = 1 / (GAMMA * step)
-        call_with(system.linearise, solver.factors, t, y, solver.context, work, work)
-    elif method == IMPLICIT:
-        _factorise_dense(solver, t, step)
-    for m in range(size):
-        for column in range(WIDTH):
-            sums[m, column] = 0.0
-    for i in range(STAGES[method]):
-        stage, point = rows[STAGE + i], rows[POINT + i]
+    rows, system = solver.rows, solver.system[0]
+    y, slope, work, stages = rows[Y], rows[SLOPE], rows[WORK], rows[STAGE:]
+    count, none = STAGES[method], ERRORS[0, :0]
+    if method == IMPLICIT:
+        if system.solve:
+            work[0] = 1 / (GAMMA * step)
+            call_with(system.linearise, solver.factors, t, y, solver.context, work, work)
+        else:
+            _factorise_dense(solver, t, step)
+        combine(rows[DRIFT], step * step, solver.factors, 0.0, none, stages)
+    for i in range(count):
         if i:
-            slope = rows[NEXT_SLOPE]
-            for m in range(size):
-                point[m] = y[m] + sums[m, i]
+            slope, point = rows[NEXT_SLOPE], rows[POINT + i]
+            combine(point, 1.0, y, 1.0, GATHER[method, 0, i, :i], stages)
             find_slope(solver, min(t + NODES[method, i] * step, latest), point, slope)
         if method == IMPLICIT:
-            rate, drift = 1 / step, step * DRIFTS[i]
-            for m in range(size):
-                work[m] = slope[m] + rate * sums[m, COUPLING + i] + drift * solver.factors[m]
-            solve_linear(solver, work, stage)
+            combine(work, 1.0, slope, 1 / step, COUPLINGS[i, : 1 + i], rows[DRIFT:])
+            solve_linear(solver, work, stages[i])
         else:
-            for m in range(size):
-                stage[m] = step * slope[m]
-        for m in range(size):
-            add_multiple(sums[m], stage[m], SPREAD[method, i], WIDTH)
+            combine(stages[i], step, slope, 0.0, none, stages)
 
     after = rows[NEXT_Y]
     if method == IMPLICIT:
-        for m in range(size):
-            after[m] = y[m] + sums[m, CHANGE]
+        combine(after, 1.0, y, 1.0, RESULT, stages)
         find_slope(solver, min(t + step, latest), after, slope)
     else:
         # The last stage was at the step's end.
-        copy(rows[POINT + STAGES[method] - 1], after)
+        copy(rows[POINT + count - 1], after)
+    # The slope counts for nothing unless it is not finite.
+    combine(work, 0.0, slope, 1.0, ERRORS[method, :count], stages)
+    return _weigh_error(rows, solver.progress[0].rtol)
+
+
+@subroutine(fastmath={"contract", "reassoc"})
+def _weigh_error(rows: np.ndarray, rtol: float) -> float:
+    """Fill in the row `WEIGHT`, and return the norm of the error in the row `WORK`."""
+    y, after, atol, weight, error = rows[Y], rows[NEXT_Y], rows[ATOL], rows[WEIGHT], rows[WORK]
     squares = 0.0
-    for m in range(size):
-        tolerance = rows[ATOL, m] + solver.progress[0].rtol * max(abs(y[m]), abs(after[m]))
-        rows[WEIGHT, m] = 1 / tolerance
-        squares += (sums[m, ERROR] * rows[WEIGHT, m]) ** 2 + 0.0 * (after[m] + slope[m])
-    return np.sqrt(squares / size)
+    for m in range(np.uintp(y.size)):
+        weight[m] = 1 / (atol[m] + rtol * max(abs(y[m]), abs(after[m])))
+        squares += (error[m] * weight[m]) ** 2 + 0.0 * after[m]
+    return np.sqrt(squares / y.size)
 
 
 @inlined
@@ -188,21 +190,20 @@ def accept_step(rows: np.ndarray) -> None:
     copy(rows[NEXT_SLOPE], rows[SLOPE])
 
 
-@subroutine(fastmath={"contract"})
+@subroutine
 def fit_polynomial(rows: np.ndarray, method: int) -> None:
     """Prepare to `interpolate` the last step."""
     for power in range(DEGREE):
-        for m in range(rows.shape[1]):
-            total = 0.0
-            for i in range(STAGES[method]):
-                total += INTERPOLANTS[method, i, power] * rows[STAGE + i, m]
-            rows[POLYNOMIAL + power, m] = total
+        weights = POWERS[method, power, : STAGES[method]]
+        combine(
+            rows[POLYNOMIAL + power], weights[0], rows[STAGE], 1.0, weights[1:], rows[STAGE + 1 :]
+        )
 
 
 @inlined
 def interpolate(rows: np.ndarray, share: float, out: np.ndarray) -> None:
     """Find the state after a share of the last step."""
-    for m in range(out.size):
+    for m in range(np.uintp(out.size)):
         change = 0.0
         for power in range(DEGREE - 1, -1, -1):
             change = share * (change + rows[POLYNOMIAL + power, m])
@@ -227,10 +228,6 @@ def interpolation_error(solver: Solver, t: float, step: float) -> float:
     rows = solver.rows
     interpolate(rows, 0.5, rows[INSIDE])
     find_slope(solver, t + step / 2, rows[INSIDE], rows[WORK])
-    for m in range(rows.shape[1]):
-        rows[WORK, m] -= change_per_step(rows, 0.5, m) / step
-    solve_linear(solver, rows[WORK], rows[SPARE])
-    squares = 0.0
-    for m in range(rows.shape[1]):
-        squares += (rows[SPARE, m] * rows[WEIGHT, m]) ** 2
-    return np.sqrt(squares / rows.shape[1])
+    combine(rows[SPARE], 1.0, rows[WORK], -1 / step, _MIDDLE_SLOPE, rows[POLYNOMIAL:])
+    solve_linear(solver, rows[SPARE], rows[WORK])
+    return _weigh_error(rows, solver.progress[0].rtol)

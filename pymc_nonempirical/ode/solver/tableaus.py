@@ -74,11 +74,10 @@ INTERPOLANTS = np.array(
 #: The a_ij and the C_ij, by row.
 GATHER = np.array([[_triangle([*RK45.A[1:], RK45.B]), 0 * _C], [_A, _C]])
 
-# Row j of `SPREAD` is what k_j adds to each sum of a step: in column i to the point of stage i, and
-# in column `COUPLING + i` to its other sum. The first stage needs neither, so its two columns hold
-# the step's result and its error.
-COUPLING, WIDTH = MOST_STAGES, 2 * MOST_STAGES
-CHANGE, ERROR = 0, COUPLING
-SPREAD = GATHER.reshape(2, WIDTH, MOST_STAGES).mT.copy()
-SPREAD[EXPLICIT, :6, CHANGE], SPREAD[EXPLICIT, :7, ERROR] = RK45.B, RK45.E
-SPREAD[IMPLICIT, :, CHANGE], SPREAD[IMPLICIT, -1, ERROR] = _B, 1
+#: By stage, the weights of the drift and of the earlier stages in the implicit method's system.
+COUPLINGS = np.column_stack([DRIFTS, _C])
+#: The weights of the stages in an implicit step's result, and by method in a step's error.
+RESULT = _B
+ERRORS = np.array([[*RK45.E, 0], np.eye(MOST_STAGES)[-1]])
+#: `INTERPOLANTS` by power.
+POWERS = INTERPOLANTS.mT.copy()

@@ -8,7 +8,7 @@ from numba import carray
 from pymc_nonempirical.native.calls import as_pointer
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.ode.solver.calling import new_context
-from pymc_nonempirical.ode.solver.tableaus import DEGREE, MOST_STAGES, WIDTH
+from pymc_nonempirical.ode.solver.tableaus import DEGREE, MOST_STAGES
 
 #: Describes a model: the addresses of its C functions, which are 0 where it has none, and sizes.
 #: In memory it is followed by a flag for each trigger that may fire at the start.
@@ -48,8 +48,8 @@ PROGRESS = np.dtype(
 )
 
 # The rows of `Solver.rows`, each as long as the state. Some names start several.
-Y, SLOPE, NEXT_Y, NEXT_SLOPE, ATOL, WEIGHT, PEAK, WORK, SPARE, INSIDE = range(10)
-STAGE = INSIDE + 1
+Y, SLOPE, NEXT_Y, NEXT_SLOPE, ATOL, WEIGHT, PEAK, WORK, SPARE, INSIDE, DRIFT = range(11)
+STAGE = DRIFT + 1
 POINT = STAGE + MOST_STAGES
 POLYNOMIAL = POINT + MOST_STAGES
 # The rows of `Solver.triggers`.
@@ -72,8 +72,6 @@ class Solver(NamedTuple):
     rows: np.ndarray
     #: The same for the solution of `probe`.
     probe: np.ndarray
-    #: The sums of a step, by state.
-    sums: np.ndarray
     #: The slope's derivative by time, and then the factors of the implicit method's matrix.
     factors: np.ndarray
     pivots: np.ndarray
@@ -97,7 +95,6 @@ def new_solver(table: int, size: int, parameters: np.ndarray, log_length: int) -
         new_context(size, parameters, system.prepare, system.scratch),
         np.empty((POLYNOMIAL + DEGREE, size)),
         np.empty((POLYNOMIAL + DEGREE, size if log_length else 0)),
-        np.empty((size, WIDTH)),
         np.empty(system.factors if system.solve else size * (size + 1)),
         np.empty(size, np.intp),
         triggers,

@@ -174,20 +174,29 @@ def moves_for(target: Target) -> list[Move]:
         *[switching_move(starts, len(owners), dimension) for _ in starts[:1]],
         *[rescaling_move(target.families, dimension) for _ in target.families[:1]],
     ]
+    if target.residuals:
+        shapes = lambda training: training.shapes if len(training.shapes) else None
+        scales, cost = (1, 0.6, 0.3, 0.1, 0.03), dimension + dimension**3 / 200
+        last.append(Move("local shape", crank_nicolson, shapes, scales, cost))
     if target.relies_on_gradient:
         rough = np.setdiff1d(np.arange(dimension), target.smooth)
         lacks_walls = len(np.unique(target.walls.owners)) < len(target.constraints)
         lacks_walls |= bool(len(owners))
         share = min(len(rough) / (1 + len(rough)), MOST_ROUGH_SHARE)
         return [*[nudging(rough, share) for _ in rough[:1]], *[redraw] * lacks_walls, *last]
-    return [
-        *(fitted(space, mixture=False) for space in spaces_for(target)),
-        *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
+    unfitted = [
         redraw,
         nudging(np.arange(dimension)),
         Move("differential evolution", differential_evolution, _archive, (0, 1, 0.25, 0.03)),
         Move("prior", None, lambda training: np.empty(0), cost=target.prior_cost),
         *target.moves,
+    ]
+    if target.relies_on_own_moves:
+        return [*unfitted, *last]
+    return [
+        *(fitted(space, mixture=False) for space in spaces_for(target)),
+        *(fitted(space, mixture=True) for space in spaces_for(target)[-2:]),
+        *unfitted,
         *map(mapped, [False, True][: 2 * (dimension > 1)]),
         *last,
     ]

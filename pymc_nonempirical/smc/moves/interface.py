@@ -40,6 +40,8 @@ class TrainingSet:
     reference: np.ndarray = field(default_factory=lambda: NO_REFERENCE)
     #: The table of Hamiltonian moves, if they were learned before the run.
     dynamics: np.ndarray = field(default_factory=lambda: np.empty(0))
+    #: See `Attempt.shapes`.
+    shapes: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @cached_property
     def spread(self) -> np.ndarray:
