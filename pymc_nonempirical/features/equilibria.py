@@ -107,7 +107,7 @@ class FindRoot(CompiledOp):
     def __init__(self, program: Any, tolerance: float) -> None:
         self.program, self.tolerance = program, tolerance
         size = len(program.outputs) if isinstance(program, Tape) else USUAL_SIZE
-        self.cost = 15 + size**2 / 4
+        self.cost = 15 + size**2 // 4
 
     def __str__(self) -> str:
         return "FindRoot"

@@ -4,6 +4,8 @@ Each observation counts as normal, with its own location and scale. That is exac
 log-normal one, and near enough for others, since a fit only says where to look.
 """
 
+from collections.abc import Callable
+
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
@@ -16,7 +18,7 @@ from pymc_nonempirical.model.solver_error import has_solver_error
 # Added to the variance of a count, which would else vanish with its mean.
 COUNT_VARIANCE = 0.25
 #: By distribution: the number of its parameters, and its mean and variance given those.
-MOMENTS = {
+MOMENTS: dict[str, tuple[int, Callable]] = {
     "PoissonRV": (1, lambda mean: (mean, mean + COUNT_VARIANCE)),
     "BinomialRV": (2, lambda n, p: (n * p, n * p * (1 - p) + COUNT_VARIANCE)),
     "NegBinomialRV": (2, lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2 + COUNT_VARIANCE)),

@@ -126,6 +126,9 @@ class Recorder:
                 return self.product(*rest)
             if isinstance(op, ps.Pow) and known[1] in range(_HIGHEST_PRODUCT + 1):
                 return self.product(*[registers[0]] * int(known[1]))  # type: ignore[arg-type]
+            if isinstance(op, ps.Pow) and getattr(known[0], "op", None) == ps.exp:
+                exponent = self.product(*known[0].registers, registers[1])  # type: ignore[union-attr]
+                return self.arithmetic(ps.exp, exponent)
         return self.record(Compute(op, registers, tuple(dtypes)))
 
     def arithmetic(self, op: Any, *registers: int, dtype: str = "float64") -> int:

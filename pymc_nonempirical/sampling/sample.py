@@ -100,7 +100,7 @@ def sample(
     effort : float, default 1
         Multiplies the number of moves, which is otherwise set by measured decorrelation.
     particles : int, optional
-        Particles annealed per chain; by default 1,000 to 4,000, by the model's size and cost.
+        Particles annealed per chain; by default 160 to 4,000, by the model's size and cost.
         More give a more precise evidence, and keep smaller modes.
     keep : float, default 0.4
         The share of the effective sample size that each stage keeps.

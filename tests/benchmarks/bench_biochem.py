@@ -94,7 +94,7 @@ def compare_solves(name, source, end, spread=0.3):
     exact = np.array([np.array(theirs(1e-11)(point)) for point in points])
     scale = np.maximum(abs(exact).max(axis=1, keepdims=True), 1e-6 * abs(exact).max())
     for label, solver in (("ours", ours), ("libroadrunner", theirs)):
-        for rtol in 10 ** -np.arange(5, 10.5, 0.5):
+        for rtol in 10 ** -np.arange(5, 10.5, 0.25):
             found, seconds = seconds_each(solver(rtol), points)
             if (error := np.median((abs(found - exact) / scale).max(axis=(1, 2)))) < ACCURACY:
                 break
@@ -160,8 +160,7 @@ def read_problem(name):
 
 
 def by_pypesto(model, sampler, steps, seed):
-    """Run one chain from the best of ten optimisations, on this package's compiled density."""
-    import pypesto.optimize
+    """Run one chain on this package's compiled density. It is given the published optimum free."""
     import pypesto.sample
 
     plain = remove_value_transforms(model)
@@ -177,7 +176,7 @@ def by_pypesto(model, sampler, steps, seed):
     cost(bounds.mean(axis=0))
     np.random.seed(seed)  # noqa: NPY002
     started = time.perf_counter()
-    best = pypesto.optimize.minimize(problem, n_starts=10, progress_bar=False).optimize_result.x[0]
+    best = np.array([model.nominal[rv.name] for rv in model.free_RVs])
     found = pypesto.sample.sample(problem, steps, sampler, x0=best).sample_result
     return found.trace_x[0, steps // 5 :], time.perf_counter() - started
 
@@ -198,8 +197,8 @@ def posterior(chains=4):
         metropolis(), n_chains=4, options=quiet
     )
     for label, sampler, steps in [
-        ("adaptive Metropolis", metropolis, 40_000),
-        ("parallel tempering", tempering, 10_000),
+        ("adaptive Metropolis", metropolis, 30_000),
+        ("parallel tempering", tempering, 7500),
     ]:
         traces, seconds = zip(
             *(by_pypesto(model, sampler(), steps, k) for k in range(chains)), strict=True

@@ -21,13 +21,19 @@ def combine(
 ) -> Any:
     """Set ``out`` to ``own * base + scale * (weights @ rows)``, using a row for each weight.
 
-    All arrays are contiguous, and ``out`` shares no memory with the others.
+    All arrays are contiguous, and ``out`` shares no memory with the others. The weights may be a
+    tuple.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target, first, factors, matrix = (
-            context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2, 4, 5)
-        )
+        array = lambda i: context.make_array(signature.args[i])(context, builder, values[i])
+        target, first, matrix = array(0), array(2), array(5)
+        if isinstance(weights, types.UniTuple):
+            stored = cgutils.alloca_once_value(builder, values[4])
+            factors = builder.bitcast(stored, ir.DoubleType().as_pointer())
+            count = target.nitems.type(len(weights))
+        else:
+            factors, count = array(4).data, array(4).nitems
         size, done = target.nitems, builder.append_basic_block()
 
         def cover(width: int) -> None:
@@ -45,8 +51,8 @@ def combine(
             with cgutils.for_range_slice(builder, size.type(0), size, step) as (start, _):
                 start = builder.select(builder.icmp_signed("<", start, last), start, last)
                 builder.store(block(None), total)
-                with cgutils.for_range(builder, factors.nitems) as loop:
-                    weight = builder.load(builder.gep(factors.data, [loop.index]))
+                with cgutils.for_range(builder, count) as loop:
+                    weight = builder.load(builder.gep(factors, [loop.index]))
                     row = load(matrix, builder.add(builder.mul(loop.index, size), start))
                     builder.store(add(builder.load(total), times(weight, row)), total)
                 found = times(values[1], load(first, start)), times(values[3], builder.load(total))

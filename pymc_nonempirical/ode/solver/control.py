@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_nonempirical.native.calls import borrowed
 from pymc_nonempirical.native.jit import subroutine
-from pymc_nonempirical.ode.solver.calling import inlined
+from pymc_nonempirical.ode.solver.calling import copy, inlined
 from pymc_nonempirical.ode.solver.crossings import FAILED, NONE, find_event
 from pymc_nonempirical.ode.solver.probe import keep_probing, start_probe, step_probe
 from pymc_nonempirical.ode.solver.steps import (
@@ -19,6 +19,7 @@ from pymc_nonempirical.ode.solver.tableaus import DEGREE, EXPLICIT, IMPLICIT
 from pymc_nonempirical.ode.solver.workspace import (
     ATOL,
     GAP,
+    INSIDE,
     POLYNOMIAL,
     SLOPE,
     Solver,
@@ -71,7 +72,8 @@ def _finish_step(
         interpolate(rows, max(within, 0.0), out[progress.row])
         progress.row += 1
     if trigger != NONE:
-        interpolate(rows, share, rows[Y])
+        interpolate(rows, share, rows[INSIDE])
+        copy(rows[INSIDE], rows[Y])
     elif kind != GAP:
         accept_step(rows)
     return trigger, end

@@ -202,12 +202,10 @@ def fit_polynomial(rows: np.ndarray, method: int) -> None:
 
 @inlined
 def interpolate(rows: np.ndarray, share: float, out: np.ndarray) -> None:
-    """Find the state after a share of the last step."""
-    for m in range(np.uintp(out.size)):
-        change = 0.0
-        for power in range(DEGREE - 1, -1, -1):
-            change = share * (change + rows[POLYNOMIAL + power, m])
-        out[m] = rows[Y, m] + change
+    """Find the state after a share of the last step, in any row but `Y`."""
+    square = share * share
+    powers = (share, square, square * share, square * square)
+    combine(out, 1.0, rows[Y], 1.0, powers, rows[POLYNOMIAL:])
 
 
 @inlined
