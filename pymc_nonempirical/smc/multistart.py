@@ -27,6 +27,8 @@ PRIOR_DRAWS = 1000
 PER_CUBE, FEWEST_EVALUATIONS, MOST_EVALUATIONS = 25, 15_000, 400_000
 # They run in rounds of this many for each parameter.
 ROUND_PER_PARAMETER = 3
+# They end early once there are so many, and this share of them lie within some nats of the best.
+FEWEST_FITS, UNANIMOUS, AS_GOOD = 100, 0.7, 5.0
 # After the first round, this share of the starts are earlier fits with some parameters redrawn.
 HOPPING, REDRAWN = 0.4, 0.25
 # A start is the best of so many tries, which cost far less than a fit. Every other start from the
@@ -93,6 +95,10 @@ class Multistart:
             if len(self.fits):
                 is_broken = self.fits["top"]["discrepancies"][self._log_masses().argmax()] > 0
                 self.penalties = np.minimum(self.penalties * PENALTY_GROWTH**is_broken, most)
+                heights = self._heights(self.fits["top"])
+                share = np.mean(heights > heights.max() - AS_GOOD)
+                if share > UNANIMOUS and len(heights) >= settings.effort * FEWEST_FITS:
+                    return
 
     def _fit(self, starts: np.ndarray, anchors: np.ndarray, steps: int) -> np.ndarray:
         """Return the fits that work."""

@@ -14,7 +14,7 @@ from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.moves.interface import TrainingSet
 from pymc_nonempirical.smc.multistart import Multistart
 from pymc_nonempirical.smc.particles import positions_of
-from pymc_nonempirical.smc.reference import as_gaussian_part, as_part, log_references
+from pymc_nonempirical.smc.reference import as_gaussian_part, as_part, as_reference, log_references
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
 
@@ -65,5 +65,8 @@ def _fitted(multistart: Multistart, hints: np.ndarray) -> Attempt | None:
         return None
     points, shapes = positions_of(found.particles), found.attempt.shapes
     training = TrainingSet(points, EFFICIENCY * len(points), found.level, bounded=target.bounded)
-    reference = mixed_reference([*fitted_parts(target, training), as_part(shapes)], [], log_mass)
-    return Attempt(reference=reference, shapes=shapes, is_prepared=True)
+    parts = fitted_parts(target, training)
+    fit_of = lambda part: np.median(log_references(as_reference([part], np.zeros(1)), points))
+    # The shapes take far longer to evaluate than the other parts.
+    parts += [as_part(shapes)] * bool(fit_of(as_part(shapes)) > max(map(fit_of, parts)))
+    return Attempt(reference=mixed_reference(parts, [], log_mass), shapes=shapes, is_prepared=True)

@@ -31,8 +31,9 @@ ROUGH_STEPS, MOST_REFITTED = 16, 30
 BRANCHING_FACTOR = 3
 # After an exploration the particles have few stages to go, unless they have branches to weigh.
 EXPLORED_POPULATION = 160
-# So they have after fits by least squares, but their proposals still need points to be fitted on.
-FEWER_AFTER_FITS = 2
+# So they have after fits by least squares. Proposals are poorer on fewer points, so the particles
+# are divided by this only for a model that takes over so many microseconds.
+FEWER_AFTER_FITS, COSTLY = 2, 100
 MOST_NUMBERS = 2 * 10**9
 #: As `draws`, it keeps a chain's particles moving for as long as its caller likes.
 ENDLESS = 10**15
@@ -113,7 +114,7 @@ class Settings:
         particles, index = self.population(target), attempt.index
         if not (self.particles or len(target.branches.owners)):
             particles = EXPLORED_POPULATION if len(attempt.dynamics) else particles
-            particles //= FEWER_AFTER_FITS if len(attempt.shapes) else 1
+            particles //= FEWER_AFTER_FITS if len(attempt.shapes) and target.cost > COSTLY else 1
         effort = min(self.effort * MORE_MOVES, 1000) if index else self.effort
         if not (index or len(attempt.reference)):
             return self

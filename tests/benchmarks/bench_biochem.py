@@ -164,8 +164,10 @@ def by_pypesto(model, sampler, steps, seed):
     import pypesto.sample
 
     plain = remove_value_transforms(model)
+    # The copy lists its variables in another order.
+    values = [plain.rvs_to_values[plain[rv.name]] for rv in model.free_RVs]
     [log_density], position = join_nonshared_inputs(
-        {v.name: np.zeros(()) for v in plain.value_vars}, [plain.logp()], plain.value_vars
+        {v.name: np.zeros(()) for v in values}, [plain.logp()], values
     )
     density = pm.compile([position], log_density, trust_input=True)
     bounds = np.transpose(
@@ -197,8 +199,8 @@ def posterior(chains=4):
         metropolis(), n_chains=4, options=quiet
     )
     for label, sampler, steps in [
-        ("adaptive Metropolis", metropolis, 30_000),
-        ("parallel tempering", tempering, 7500),
+        ("adaptive Metropolis", metropolis, 20_000),
+        ("parallel tempering", tempering, 5000),
     ]:
         traces, seconds = zip(
             *(by_pypesto(model, sampler(), steps, k) for k in range(chains)), strict=True

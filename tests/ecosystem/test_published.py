@@ -26,7 +26,8 @@ def probability(idata):
 
 @pytest.fixture
 def read(shared):
-    return lambda name: eco.read_network(shared / "data" / "networks" / f"{name}.csv")
+    folder = shared / "data" / "networks"
+    return lambda name: eco.read_network(folder / f"{name}.csv", orientation="column-affects-row")
 
 
 @pytest.mark.parametrize(

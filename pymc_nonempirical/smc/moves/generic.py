@@ -176,7 +176,7 @@ def moves_for(target: Target) -> list[Move]:
     ]
     if target.residuals:
         shapes = lambda training: training.shapes if len(training.shapes) else None
-        scales, cost = (1, 0.6, 0.3, 0.1, 0.03), dimension + dimension**3 / 200
+        scales, cost = (1, 0.6, 0.3, 0.1, 0.03), dimension + dimension**3 / 50
         last.append(Move("local shape", crank_nicolson, shapes, scales, cost))
     if target.relies_on_gradient:
         rough = np.setdiff1d(np.arange(dimension), target.smooth)
