@@ -169,7 +169,8 @@ class Multistart:
         return replace(state, attempt=replace(state.attempt, shapes=shapes))
 
     def _penalty(self, particles: np.ndarray) -> np.ndarray:
-        return np.square(self.penalties * particles["discrepancies"]).sum(axis=1) / 2
+        broken = np.minimum(particles["discrepancies"], least_squares.LARGEST / self.penalties)
+        return np.square(self.penalties * broken).sum(axis=1) / 2
 
     def _heights(self, particles: np.ndarray) -> np.ndarray:
         return particles["log_likelihood"] - self._penalty(particles)

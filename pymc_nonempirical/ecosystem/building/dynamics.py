@@ -143,7 +143,8 @@ class BimlerBaker(Dynamics):
     extras: ClassVar = {"baseline_benefit": (0.0, 1.0)}
 
     def rates(self, n: TensorVariable, p: Parameters) -> TensorVariable:
-        benefits = self._times(pt.maximum(p["interaction"], 0), n)
+        # A root search may pass negative abundances, where the exponential would run away.
+        benefits = self._times(pt.maximum(p["interaction"], 0), pt.maximum(n, 0))
         harms = self._times(pt.minimum(p["interaction"], 0), n)
         return p["growth_rate"] * (1 - pt.exp(-p["baseline_benefit"] - benefits)) + harms
 

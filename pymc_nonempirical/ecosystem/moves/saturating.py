@@ -34,7 +34,8 @@ from pymc_nonempirical.native import add_multiple
 
 # A shift moves the growth rates that feel it by up to this many standard deviations, in all.
 SHIFT_STEP = 4.0
-_MOST_ITERATIONS, _LEAST_DAMPING = 40, 1e-3
+# As in `features.newton`, or else a walker whose root is hard to find would never move.
+_MOST_ITERATIONS, _LEAST_DAMPING = 100, 1e-6
 _CONVERGED = 1e-7  # the length of Newton's last step, which leaves an error of its square
 
 
@@ -45,7 +46,7 @@ def _terms(w: Walker, i: int, x: np.ndarray) -> tuple[float, float]:
     benefit, harm = w.values[growth + 1], 0.0
     for k in range(int(w.species[i, ROW_START]), growth):
         abundance = x[field(w.entries, k, COLUMN)]
-        benefit += max(effect(w, k), 0.0) * abundance
+        benefit += max(effect(w, k), 0.0) * max(abundance, 0.0)
         harm += min(effect(w, k), 0.0) * abundance
     return 1 - np.exp(-benefit), harm
 
@@ -55,8 +56,8 @@ def _slopes(w: Walker, i: int, saturation: float, out: np.ndarray) -> None:
     """List dg_i / dn for the links of a row."""
     start, growth = int(w.species[i, ROW_START]), growth_of(w, i)
     for k in range(start, growth):
-        is_benefit = effect(w, k) > 0
-        out[k - start] = effect(w, k) * (w.values[growth] * (1 - saturation) if is_benefit else 1)
+        of_benefit = w.values[growth] * (1 - saturation) * (w.x[field(w.entries, k, COLUMN)] > 0)
+        out[k - start] = effect(w, k) * (of_benefit if effect(w, k) > 0 else 1)
 
 
 @step
