@@ -18,6 +18,9 @@ FEWEST_PARTICLES = 64
 # The population that gives log Z to about 0.05 in four chains; half of it does for a model that
 # takes over 10 microseconds. Proposals need 20 particles for each parameter, up to 4,000.
 USUAL_POPULATION, CHEAP, PER_PARAMETER, MOST_FOR_FITTING = 2000, 10, 20, 4000
+# A model's own moves need no fits. In a large one they are slow, so its particles hold about this
+# many numbers, at the price of a rougher evidence.
+OWN_MOVES_NUMBERS, FEWEST_FOR_OWN_MOVES = 160_000, 300
 # A rare branch keeps half of this many particles.
 PER_BRANCH = 40
 # For many draws, a larger population saves rounds of refitting.
@@ -124,10 +127,13 @@ class Settings:
         """Return the number of particles to anneal in a chain."""
         if self.preset:
             return self.draws
-        fitted = 0 if target.relies_on_own_moves else target.dimension
+        usual = USUAL_POPULATION // (1 if target.cost < CHEAP else 2)
+        if target.relies_on_own_moves:
+            usual = min(usual, max(OWN_MOVES_NUMBERS // target.dimension, FEWEST_FOR_OWN_MOVES))
+        else:
+            usual = max(usual, min(PER_PARAMETER * target.dimension, MOST_FOR_FITTING))
         return self.particles or max(
-            USUAL_POPULATION // (1 if target.cost < CHEAP else 2),
-            min(PER_PARAMETER * fitted, MOST_FOR_FITTING),
+            usual,
             PER_BRANCH * len(target.branches.owners),
             min(self.draws // DRAWS_PER_PARTICLE, LARGEST_POPULATION),
         )
