@@ -171,7 +171,7 @@ def options(members=2000):
         report(label, [row | {"slowdown": default["per second"] / row["per second"]}])
 
 
-def hundred_species(members=1200):
+def hundred_species(members=2000):
     report(
         "A generated web",
         [row_of("100 species", timed_sample(eco.build_model(webs.cascade(100)), members))],

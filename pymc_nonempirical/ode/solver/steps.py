@@ -3,9 +3,9 @@
 import numpy as np
 
 from pymc_nonempirical.native.calls import borrowed
+from pymc_nonempirical.native.combining import combine
 from pymc_nonempirical.native.jit import subroutine
 from pymc_nonempirical.ode.solver.calling import call_lowered, call_with, copy, inlined
-from pymc_nonempirical.ode.solver.combining import combine
 from pymc_nonempirical.ode.solver.dense import factorise, substitute
 from pymc_nonempirical.ode.solver.tableaus import (
     COUPLINGS,

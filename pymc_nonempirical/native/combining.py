@@ -1,4 +1,4 @@
-"""Weighted sums of the solver's rows in vector instructions, which are most of a step's own work.
+"""Weighted sums of rows in vector instructions, which are most of an ODE step's own work.
 
 LLVM's vectorised loops would spend longer choosing a route than a row of ten numbers takes.
 """
