@@ -10,6 +10,7 @@ import pymc_nonempirical as pne
 from pymc_nonempirical.model.compiled import CompiledModel
 from pymc_nonempirical.model.program import UNGATED
 from pymc_nonempirical.native.coarseness import coarsened
+from pymc_nonempirical.sampling import review
 from pymc_nonempirical.smc import coarse_walks
 from tests.problems import Problem, assert_matches, weighted
 
@@ -106,3 +107,17 @@ def test_residuals_follow_each_distribution():
     misses = np.array([np.log(seen / mean), *[seen - mean] * 3])
     rest = np.log(scales).sum() - stats.norm.logpdf(0.9, 0.4)
     np.testing.assert_allclose(out[2:], [*(misses / scales).ravel(), rest], atol=1e-4)
+
+
+@pytest.mark.parametrize(("correlation", "tries_again"), [(0.0, False), (1.0, True)])
+def test_draws_that_hardly_move_end_the_run_with_a_warning(
+    correlation, tries_again, monkeypatch, seed
+):
+    monkeypatch.setattr(review, "HARDLY_MOVED", correlation)
+    with pm.Model():
+        rate = pm.Normal("rate", 0, 1, shape=6)
+        solved = pne.ode.solve(lambda t, y: rate, np.zeros(6), 1)
+        pm.Normal("seen", solved, 0.001, observed=np.ones(6))
+        with pytest.warns(pne.CalibrationWarning, match="under-mixed"):
+            idata = pne.sample(200, max_steps=1, random_seed=seed, progressbar=False)
+    assert (idata["sample_stats"]["attempts"] > 1).all() == tries_again
