@@ -8,7 +8,7 @@ import numpy as np
 from pymc_nonempirical.smc.attempt import Attempt, fitted_parts, mixed_reference
 from pymc_nonempirical.smc.bridging import prior_mass
 from pymc_nonempirical.smc.evaluation import EVALUATED
-from pymc_nonempirical.smc.exploration import Exploration
+from pymc_nonempirical.smc.exploration import EFFICIENCY, Exploration
 from pymc_nonempirical.smc.gaussian_fit import fit_cut_gaussian
 from pymc_nonempirical.smc.jobs import Outcome
 from pymc_nonempirical.smc.moves.interface import TrainingSet
@@ -17,9 +17,6 @@ from pymc_nonempirical.smc.particles import positions_of
 from pymc_nonempirical.smc.reference import as_gaussian_part, as_part, as_reference, log_references
 from pymc_nonempirical.smc.settings import Context
 from pymc_nonempirical.smc.state import State
-
-# The effective size of the points that a reference is fitted on, as a share of their number.
-EFFICIENCY = 0.5
 
 
 def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> list[State]:
@@ -46,9 +43,9 @@ def prepare(context: Context, states: Sequence[State], hints: np.ndarray) -> lis
 
 def _explored(exploration: Exploration, hints: np.ndarray) -> Attempt | None:
     target, explored = exploration.target, exploration.explore(hints)
-    if not explored or np.isnan(
-        log_mass := prior_mass(exploration.context, exploration.outcomes).log_z
-    ):
+    if not explored:
+        return None
+    if not np.isfinite(log_mass := prior_mass(exploration.context, exploration.outcomes).log_z):
         return None
     points, walls = explored.points, exploration.enclosing_walls(explored.points)
     table = fit_cut_gaussian(points, EFFICIENCY * len(points), target.order, walls)
@@ -61,7 +58,7 @@ def _explored(exploration: Exploration, hints: np.ndarray) -> Attempt | None:
 
 def _fitted(multistart: Multistart, hints: np.ndarray) -> Attempt | None:
     target, found = multistart.target, multistart.explore(hints)
-    if not found or np.isnan(log_mass := prior_mass(multistart.context, []).log_z):
+    if not found or not np.isfinite(log_mass := prior_mass(multistart.context, []).log_z):
         return None
     points, shapes = positions_of(found.particles), found.attempt.shapes
     training = TrainingSet(points, EFFICIENCY * len(points), found.level, bounded=target.bounded)
